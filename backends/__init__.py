@@ -1,0 +1,1 @@
+"""One module or folder per engine or server. Emitting needs no engine installed."""

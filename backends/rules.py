@@ -1,0 +1,253 @@
+"""Writes the IR as named rules. A dialect subclasses this and holds only its differences.
+
+A rule is named after a digest of its text. So equal rules merge, and the text of one tool is the
+same in every grammar, and is written only once.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from xtml_grammar import ir, limits
+from xtml_grammar.caching import WeightedCache
+from xtml_grammar.lowering.counting import lower_repeat
+from xtml_grammar.lowering.members import lower_members
+from xtml_grammar.lowering.text import Lowered, loosenings, lower_text
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
+from xtml_grammar.target import Artifact, Context
+
+from .machine_layout import lay_out
+
+# The alternatives that a node stands for, each a sequence in the dialect's syntax.
+Options = tuple[str, ...]
+
+UNCOUNTED = Loss("thinking_budget", "this engine can't count tokens", ADMITS)
+STILL_BARRED = Loss("spelled_markers", "this engine can't tell them from the real ones", BLOCKS)
+_ONLY_NAMES = re.compile(r"[\w -]*")
+_MOST_DISTRIBUTED = 8
+
+
+class _Fragment(NamedTuple):
+    options: Options
+    rules: dict[str, str]
+    losses: dict[ir.Node, tuple[Loss, ...]]
+    costs: dict[ir.Node, int]
+
+
+_fragments: WeightedCache[_Fragment] = WeightedCache(
+    64_000_000, lambda fragment: 500 + sum(map(len, fragment.rules.values()))
+)
+
+
+class RuleWriter(ABC):
+    ROOT: ClassVar[str] = "root"
+    DEFINES: ClassVar[str] = "::="
+    JOINER: ClassVar[str] = "_"
+    TAGS_AS_IDS: ClassVar[bool] = True
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.rules: dict[str, str] = {}
+        self.losses: dict[ir.Node, tuple[Loss, ...]] = {}
+        self._costs: dict[ir.Node, int] = {}
+        self._spent = 0
+        self._options: dict[ir.Node, Options] = {}
+
+    @classmethod
+    def write(cls, root: ir.Node, context: Context) -> Artifact:
+        writer = cls(context)
+        first = f"{cls.ROOT} {cls.DEFINES} {writer.body(writer.options(root))}"
+        return Artifact("\n".join([first, *reversed(writer.rules.values()), ""]), writer.losses)
+
+    # What a dialect must say
+
+    @abstractmethod
+    def token(self, token: int) -> str: ...
+
+    @abstractmethod
+    def literal(self, text: str) -> str: ...
+
+    @abstractmethod
+    def chars(self, node: ir.Chars) -> str: ...
+
+    # What it may say differently
+
+    def text(self, node: ir.Text) -> Options:
+        if self.context.spelled_markers:
+            self.losses[ir.EMPTY] = (STILL_BARRED,)
+        return self.lowered(node, lower_text(node, self.context.format))
+
+    def members(self, node: ir.Members) -> Options:
+        return self.lowered(node, lower_members(node, node.width))
+
+    def budgeted(self, node: ir.Budgeted) -> Options:
+        self.losses[node] = (UNCOUNTED,)
+        return self.options(node.text)
+
+    def lexeme(self, node: ir.Lexeme) -> Options:
+        return self.options(node.body)
+
+    def hint(self, node: ir.Hint) -> Options:
+        return ("",)
+
+    def rule(self, node: ir.Rule) -> str:
+        body = node.body
+        options = (
+            self.machine(body, node.follow) if type(body) is ir.Machine else self.options(body)
+        )
+        return self.define(node.name, options, node.follow)
+
+    def line(self, name: str, body: str, follow: ir.Node | None) -> str:
+        return f"{name} {self.DEFINES} {body}"
+
+    # The walk
+
+    def options(self, node: ir.Node) -> Options:
+        options = self._options.get(node)
+        if options is None:
+            is_shared = type(node) in (ir.Unit, ir.Text) or (
+                type(node) is ir.Rule and node.name in _SHARED
+            )
+            options = self._options[node] = self._shared(node) if is_shared else self._write(node)
+        return options
+
+    def term(self, node: ir.Node) -> str:
+        options = self.options(node)
+        return options[0] if len(options) == 1 else self.define("any", options)
+
+    def _write(self, node: ir.Node) -> Options:
+        match node:
+            case ir.Sequence(items):
+                return self.sequence(items)
+            case ir.Rule():
+                return (self.rule(node),)
+            case ir.Segment(text):
+                tokenizer = self.TAGS_AS_IDS and self.context.tokenizer
+                ids = tokenizer.encode_segment(text) if tokenizer else None
+                return (" ".join(map(self.token, ids)) if ids else self.literal(text),)
+            case ir.Choice(items):
+                return tuple(dict.fromkeys(o for item in items for o in self.options(item)))
+            case ir.Literal(text):
+                return (self.literal(text),)
+            case ir.Chars():
+                return (self.chars(node),)
+            case ir.Members():
+                return self.members(node)
+            case ir.Machine():
+                return self.machine(node, None)
+            case ir.Lexeme():
+                return self.lexeme(node)
+            case ir.Repeat():
+                return self.repeat(node)
+            case ir.Text():
+                return self.text(node)
+            case ir.Control(spelling):
+                return (self.token(self.context.marker_id(spelling)),)
+            case ir.Unit(body, rules):
+                for name, definition in rules:
+                    self.add(self._legal(name), self.body(self.options(definition)))
+                return self.options(body)
+            case ir.Reference(name):
+                return (self._legal(name),)
+            case ir.Hint():
+                return self.hint(node)
+            case ir.Fused(body):
+                return self.options(body)
+            case ir.Budgeted():
+                return self.budgeted(node)
+        raise TypeError(f"{type(node).__name__} has no place in a grammar")
+
+    def sequence(self, items: tuple[ir.Node, ...]) -> Options:
+        parts = [self.options(item) for item in items]
+        forks = [i for i, options in enumerate(parts) if len(options) > 1]
+        # One small choice is multiplied out, which saves it a rule of its own.
+        fork = forks[0] if len(forks) == 1 and len(parts[forks[0]]) <= _MOST_DISTRIBUTED else -1
+        terms = [options[0] for options in parts]
+        for position in forks:
+            if position != fork:
+                terms[position] = self.term(items[position])
+        if fork < 0:
+            return (" ".join(filter(None, terms)),)
+        before, after = terms[:fork], terms[fork + 1 :]
+        return tuple(" ".join(filter(None, (*before, o, *after))) for o in parts[fork])
+
+    def repeat(self, node: ir.Repeat) -> Options:
+        if node.least > 1 or node.most is not None:
+            return self.options(lower_repeat(node))
+        options = self.options(node.item)
+        name = self.name("more", self.body(options))
+        self.add(name, self.body((*(f"{option} {name}" for option in options if option), "")))
+        return tuple(f"{option} {name}".strip() for option in options) if node.least else (name,)
+
+    def machine(self, node: ir.Machine, follow: ir.Node | None) -> Options:
+        labels = [self.term(label) for label in node.labels]
+        layout = lay_out(node.states, bool(_ONLY_NAMES.fullmatch(" ".join(labels))))
+        identity = self.line(layout.digest, "\n".join(labels), follow)
+        name = self.name("state", identity) if layout.rules else ""
+        for number, options in layout.rules.items():
+            self.add(f"{name}x{number}", self.body(options).format(*labels, name=name), follow)
+        return tuple(option.format(*labels, name=name) for option in layout.start)
+
+    def lowered(self, node: ir.Node, lowered: Lowered) -> Options:
+        if lowered.losses:
+            self.losses[node] = lowered.losses
+        if lowered.steps:
+            self._charge({node: lowered.steps})
+        return self.options(lowered.node)
+
+    # Rules
+
+    def body(self, options: Options) -> str:
+        return " | ".join(option or '""' for option in options)
+
+    def name(self, hint: str, identity: str) -> str:
+        digest = hashlib.blake2b(identity.encode(), digest_size=7).hexdigest()
+        return self._legal(f"{hint}_{digest}")
+
+    def define(self, hint: str, options: Options, follow: ir.Node | None = None) -> str:
+        body = self.body(options)
+        name = self.name(hint, self.line("", body, follow) if follow else body)
+        self.add(name, body, follow)
+        return name
+
+    def add(self, name: str, body: str, follow: ir.Node | None = None) -> None:
+        if name not in self.rules:
+            self.rules[name] = self.line(name, body, follow)
+
+    def _legal(self, name: str) -> str:
+        return name.replace("_", self.JOINER)
+
+    # Fragments that outlive one grammar
+
+    def _shared(self, node: ir.Node) -> Options:
+        if type(node) is ir.Text and self._spent > limits.MAX_SCHEMA_STEPS:
+            free, losses = loosenings(node)[-1]
+            if free is not node:
+                return self.lowered(node, Lowered(free, losses))
+
+        def build() -> _Fragment:
+            writer = type(self)(self.context)
+            return _Fragment(writer._write(node), writer.rules, writer.losses, writer._costs)
+
+        fragment = _fragments.get((type(self), self.context, node), build)
+        self.rules.update(fragment.rules)
+        self.losses.update(fragment.losses)
+        self._charge(fragment.costs)
+        return fragment.options
+
+    def _charge(self, costs: dict[ir.Node, int]) -> None:
+        for node, steps in costs.items():
+            if node not in self._costs:
+                self._costs[node] = steps
+                self._spent += steps
+        if self._spent > limits.MAX_REQUEST_STEPS:
+            raise limits.TooComplex
+
+
+# Rules that recur from tool to tool, and take long enough to write that looking them up pays.
+_SHARED = frozenset(
+    {"number", "string", "typed", "raw_text", "json_text", "attribute_text", "onward"}
+)

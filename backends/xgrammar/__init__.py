@@ -1,0 +1,1 @@
+"""xgrammar: EBNF and structural tags, and ready matchers."""

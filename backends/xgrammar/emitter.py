@@ -1,0 +1,85 @@
+"""xgrammar's EBNF, bare or wrapped as a structural tag."""
+
+from __future__ import annotations
+
+import json
+import re
+from functools import lru_cache
+
+from xtml_grammar import ir
+from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget
+from xtml_grammar.lowering.hints import hinted_and_last
+from xtml_grammar.lowering.text import is_free, lower_text
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.syntax import NEVER, RegexWriter, character_class, class_items
+from xtml_grammar.target import Artifact, Context
+
+from ..rules import Options, RuleWriter
+
+_RULE_NAME = re.compile(r"_[0-9a-f]{14}")
+_quote = json.encoder.encode_basestring
+
+
+def ebnf(root: ir.Node, context: Context) -> Artifact:
+    return _Ebnf.write(root, context)
+
+
+def structural_tag(root: ir.Node, context: Context) -> Artifact:
+    text, losses = ebnf(root, context)
+    tag = {"type": "structural_tag", "format": {"type": "grammar", "grammar": text}}
+    return Artifact(json.dumps(tag, ensure_ascii=False), losses)
+
+
+@lru_cache(512)
+def _regex(node: ir.Node) -> str:
+    return f"Regex({_quote(RegexWriter(Budget(MAX_SCHEMA_STEPS)).write(node))})"
+
+
+class _Ebnf(RuleWriter):
+    def token(self, token: int) -> str:
+        return f"Token({token})"
+
+    def literal(self, text: str) -> str:
+        # The lexer cuts a string short at a NUL, even an escaped one.
+        return f" {character_class(((0, 0),))} ".join(map(_quote, text.split("\0")))
+
+    def chars(self, node: ir.Chars) -> str:
+        return character_class(node.ranges)
+
+    def text(self, node: ir.Text) -> Options:
+        if self.context.spelled_markers and is_free(node) and node.encoding is ir.Encoding.RAW:
+            ids = ", ".join(map(str, self.context.control_ids()))
+            tokens = self.define("tokens", (f"TokenTagDispatch(excludes=({ids}))",))
+            return (f"ExcludeToken({ids}) {tokens}" if node.least else tokens,)
+        return self.lowered(node, lower_text(node, self.context.format))
+
+    def budgeted(self, node: ir.Budgeted) -> Options:
+        body = self.body(self.options(node.text))
+        name = self.name("budgeted", f"{node.tokens} {body}")
+        self.rules[name] = f"{name}[max_tokens={node.tokens}] ::= {body}"
+        return (name,)
+
+    def hint(self, node: ir.Hint) -> Options:
+        """A dead end beside the real derivation, in the one shape whose masks xgrammar counts.
+
+        That is a counted negative class, followed by an ASCII byte outside the class.
+        """
+        ranges, last = hinted_and_last(node.ranges)
+        run = f"[^{class_items(charset.invert(ranges))}]{{0,{node.count}}}"
+        return (self.define("hint", ("", f"{run} {self.literal(last)} {NEVER}")),)
+
+    def rule(self, node: ir.Rule) -> str:
+        if isinstance(node.body, ir.Fused):
+            return self.define(node.name, (_regex(node.body.body),), node.follow)
+        if isinstance(node.body, ir.Machine):
+            return super().rule(node)
+        options = self.options(node.body)
+        if all(options) and not any(map(_RULE_NAME.search, options)):
+            # xgrammar would copy a rule that names no other into its users, states and all.
+            options += (self.define("never", (NEVER,)),)
+        return self.define(node.name, options, node.follow)
+
+    def line(self, name: str, body: str, follow: ir.Node | None) -> str:
+        if follow is None:
+            return f"{name} ::= {body}"
+        return f"{name} ::= {body} (= {NEVER if follow is ir.NOTHING else self.term(follow)})"

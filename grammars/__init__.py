@@ -1,0 +1,1 @@
+"""Data only: the definition, the JSON lexemes and K3's profile."""

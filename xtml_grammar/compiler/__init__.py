@@ -1,0 +1,1 @@
+"""Compiles a request into the IR."""

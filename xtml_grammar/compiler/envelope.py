@@ -1,0 +1,56 @@
+"""The tags of a format, as IR nodes."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from xtml_grammar import ir
+from xtml_grammar.definition import Element, Format
+from xtml_grammar.regular.pattern import parse_pattern
+from xtml_grammar.schema.document import TYPES
+
+
+class Envelope:
+    def __init__(self, format: Format) -> None:
+        self.format = format
+        self.open, self.close, self.sep, _ = map(ir.Control, format.markers)
+        self.any_index = ir.lexeme(parse_pattern(format.index_pattern))
+        before_tool, before_index, after_index = self._around_holes(format.call)
+        self.call_start = ir.rule("call_start", before_tool)
+        self._around_index = before_index, after_index
+        self.after_tool = ir.rule("after_tool", self.index(self.any_index))
+        self.call_end = self.end_tag(format.call)
+        before_key, before_type, after_type = self._around_holes(format.argument)
+        self.argument_start = ir.rule("argument_start", before_key)
+        self.before_type = ir.rule("type_is", before_type)
+        self.types = {
+            name: ir.rule(f"type_{name}", ir.sequence(ir.Segment(name), after_type))
+            for name in TYPES
+        }
+        self.argument_end = self.end_tag(format.argument)
+
+    def index(self, number: ir.Node) -> ir.Node:
+        """The rest of a call's start tag, after the tool's name."""
+        return ir.sequence(self._around_index[0], number, self._around_index[1])
+
+    def start_tag(self, element: Element) -> ir.Node:
+        return self._around_holes(element)[0]
+
+    def end_tag(self, element: Element) -> ir.Node:
+        return ir.rule("end_tag", ir.sequence(self.close, ir.Segment(element.tag), self.sep))
+
+    def spells_marker(self, text: str) -> bool:
+        return self.format.marker_pattern.search(text) is not None
+
+    def _around_holes(self, element: Element) -> list[ir.Node]:
+        pieces: list[list[ir.Node]] = [[self.open]]
+        for text, hole in self.format.head(element):
+            if hole:
+                pieces.append([])
+            else:
+                pieces[-1].append(ir.Segment(text))
+        pieces[-1].append(self.sep)
+        return [ir.sequence(*piece) for piece in pieces]
+
+
+envelope_of = lru_cache(16)(Envelope)

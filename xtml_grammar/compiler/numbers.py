@@ -1,0 +1,190 @@
+"""The spellings of the numbers in a shape, as a regular expression."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+
+from xtml_grammar import ir
+from xtml_grammar.lexemes import AFTER_VALUE, FRACTION_DIGITS, INTEGER_DIGITS, LARGEST_EXPONENT
+from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.regular.automaton import build_machine, machine_of
+from xtml_grammar.regular.digits import digit, fractions, naturals
+from xtml_grammar.schema.shapes import Number, Rational
+
+_LARGEST_INTEGER: int = 10**INTEGER_DIGITS - 1
+_SCALE: int = 10**FRACTION_DIGITS
+# With more digits, a number that is no multiple could round to one when it is read as a float.
+_SIGNIFICANT_DIGITS = 15
+_MOST_STEP_STATES = 400
+_POINT, _MINUS = ir.literal("."), ir.literal("-")
+_E = ir.choice(ir.literal("e"), ir.literal("E"))
+
+
+def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
+    """Raises TooComplex for a step that takes too many states."""
+    low, high = _closed_bounds(shape)
+    if low is not None and high is not None and low > high:
+        return ir.NOTHING
+    if low is not None and low == high and not shape.not_steps:
+        return _named(_constant(low, bare_integers))
+    whole = shape.step is not None and shape.step.denominator == 1
+    budget.spend(30)
+    if shape.step in (None, 1) and not shape.not_steps:
+        return _named(_in_range(low, high, whole, whole and bare_integers, True))
+    parts = [_in_range(low, high, whole, whole and bare_integers, False)]
+    parts += [_multiples(shape.step)] if shape.step else []
+    if shape.not_steps:
+        parts += [ir.complement(_multiples(step)) for step in shape.not_steps]
+        parts.append(ir.repeat(ir.ANY_CHAR, 0, _SIGNIFICANT_DIGITS + 1))
+    machine = machine_of(ir.intersection(*parts), budget)
+    if isinstance(machine, ir.Machine) and len(machine.states) > _MOST_STEP_STATES:
+        raise TooComplex
+    return _named(machine)
+
+
+def _named(body: ir.Node) -> ir.Node:
+    return ir.rule("number", ir.lexeme(body), AFTER_VALUE)
+
+
+def _closed_bounds(shape: Number) -> tuple[Rational | None, Rational | None]:
+    def closed(bound: Rational | None, is_open: bool, inward: int) -> Rational | None:
+        if bound is None:
+            return None
+        if shape.step:
+            steps = Fraction(bound * inward) / shape.step
+            return (math.floor(steps) + 1 if is_open else math.ceil(steps)) * shape.step * inward
+        if is_open and abs(bound) < 10**LARGEST_EXPONENT:
+            # Readers round to a float, so stop at the next float rather than just short of it.
+            return Fraction(repr(math.nextafter(float(bound), inward * math.inf)))
+        return bound + inward * is_open
+
+    return closed(shape.low, shape.low_open, 1), closed(shape.high, shape.high_open, -1)
+
+
+def _constant(value: Rational, bare_integers: bool) -> ir.Node:
+    if value.denominator == 1 and (bare_integers or abs(value) > 2**53):
+        spellings = [str(value.numerator)]
+        if 2**53 < abs(value) < 10**LARGEST_EXPONENT and Fraction(repr(float(value))) == value:
+            spellings.append(repr(float(value)))
+        return ir.choice(*map(ir.literal, spellings))
+    shortest = ir.literal(repr(float(value)))
+    if value.denominator == 1:
+        return ir.sequence(ir.literal(str(value.numerator)), ir.optional(ir.literal(".0")))
+    plain = _in_range(value, value, False, False, False)
+    return ir.choice(shortest, plain) if "e" in repr(float(value)) else plain
+
+
+@lru_cache(1024)
+def _in_range(
+    low: Rational | None, high: Rational | None, whole: bool, bare: bool, exponents: bool
+) -> ir.Node:
+    def magnitudes(least: Rational, most: Rational | None) -> ir.Node:
+        if most is not None and least > most:
+            return ir.NOTHING
+        if whole:
+            largest = _LARGEST_INTEGER if most is None or most > least + _LARGEST_INTEGER else most
+            largest = max(largest, least)
+            return naturals(math.ceil(least), math.floor(largest))
+        scientific = _scientific(least, most) if exponents else ir.NOTHING
+        return ir.choice(_decimals(least, most), scientific)
+
+    positive = magnitudes(max(low or 0, 0), high)
+    negative = magnitudes(max(-(high or 0), 0), None if low is None else -low)
+    if low == 0:
+        negative = ir.NOTHING if whole else ir.sequence(ir.literal("0.0"))
+    if positive is negative:
+        signed = ir.sequence(ir.optional(_MINUS), ir.rule("magnitude", positive))
+    else:
+        signed = ir.choice(positive, ir.sequence(_MINUS, negative))
+    return ir.sequence(signed, ir.optional(ir.literal(".0"))) if whole and not bare else signed
+
+
+def _decimals(least: Rational, most: Rational | None) -> ir.Node:
+    """Digits with an optional fraction, worth `least` to `most`."""
+    first, low = divmod(math.ceil(least * _SCALE), _SCALE)
+    unbounded = most is None or most > _LARGEST_INTEGER
+    last, high = (
+        (_LARGEST_INTEGER, 0) if unbounded else divmod(math.floor((most or 0) * _SCALE), _SCALE)
+    )
+    if (first, low) > (last, _SCALE if unbounded else high):
+        return ir.NOTHING
+
+    def numbers(start: int, stop: int, low: int, high: int | None) -> ir.Node:
+        digits = (None if part is None else f"{part:0{FRACTION_DIGITS}}" for part in (low, high))
+        low_digits, high_digits = digits
+        fraction = ir.sequence(_POINT, fractions(low_digits or "", high_digits, FRACTION_DIGITS))
+        tail = fraction if low else ir.rule("fraction", ir.optional(fraction))
+        return ir.sequence(naturals(start, stop), tail)
+
+    top = None if unbounded else high
+    if first == last:
+        return numbers(first, first, low, top)
+    return ir.choice(
+        numbers(first, first, low, None) if low else ir.NOTHING,
+        numbers(first + bool(low), last - (not unbounded), 0, None),
+        ir.NOTHING if unbounded else numbers(last, last, 0, top),
+    )
+
+
+def _scientific(least: Rational, most: Rational | None) -> ir.Node:
+    """One digit before the point, and an exponent."""
+    if most == 0:
+        return ir.NOTHING
+    first = max(_exponent(least), -LARGEST_EXPONENT - 1) if least else -LARGEST_EXPONENT - 1
+    last = LARGEST_EXPONENT + 1 if most is None else min(_exponent(most), LARGEST_EXPONENT + 1)
+    any_mantissa = ir.rule("mantissa", ir.sequence(digit(1, 9), _any_fraction()))
+    inner = [ir.sequence(any_mantissa, _exponents(first + 1, last - 1))]
+    for exponent in dict.fromkeys((first, last)):
+        if abs(exponent) <= LARGEST_EXPONENT:
+            unit = Fraction(10) ** exponent
+            top = 10 - Fraction(1, _SCALE)
+            low, high = max(least / unit, 1), top if most is None else min(most / unit, top)
+            mantissa = any_mantissa if (low, high) == (1, top) else _decimals(low, high)
+            inner.append(ir.sequence(mantissa, _exponents(exponent, exponent)))
+    if not least and most is None:
+        any_digits = _decimals(0, None)
+        inner.append(ir.sequence(any_digits, _exponents(-99, 99)))
+    return ir.choice(*inner)
+
+
+def _any_fraction() -> ir.Node:
+    return ir.rule(
+        "fraction", ir.optional(ir.sequence(_POINT, fractions("", None, FRACTION_DIGITS)))
+    )
+
+
+def _exponent(value: Rational) -> int:
+    estimate = len(str(value.numerator)) - len(str(value.denominator))
+    return estimate - (value < Fraction(10) ** estimate)
+
+
+def _exponents(first: int, last: int) -> ir.Node:
+    def digits(low: int, high: int) -> ir.Node:
+        padded = ir.sequence(digit(0, 0), naturals(low, min(high, 9)))
+        return ir.choice(naturals(low, high), padded)
+
+    positive = ir.sequence(ir.optional(ir.literal("+")), digits(max(first, 0), last))
+    negative = ir.sequence(_MINUS, digits(max(-last, 0), -first))
+    return ir.rule("exponent", ir.sequence(_E, ir.choice(positive, negative)))
+
+
+@lru_cache(64)
+def _multiples(step: Rational) -> ir.Node:
+    """Plain decimals that `step` divides: a remainder is carried from digit to digit."""
+    places = next((n for n in range(FRACTION_DIGITS) if (step * 10**n).denominator == 1), None)
+    if places is None:
+        raise TooComplex
+    modulus = int(step * 10**places)
+
+    def expand(state: tuple[int, int]) -> tuple[bool, list[tuple[ir.Node, tuple[int, int]]]]:
+        remainder, decimals = state  # `decimals` is -1 before the point
+        accepting = remainder * 10 ** (places - max(decimals, 0)) % modulus == 0
+        if decimals == places:
+            return accepting, [(digit(0, 0), state)]
+        after = decimals + (decimals >= 0)
+        edges = [(digit(d, d), ((remainder * 10 + d) % modulus, after)) for d in range(10)]
+        return accepting, edges + ([(_POINT, (remainder, 0))] if decimals < 0 else [])
+
+    return ir.sequence(ir.optional(_MINUS), build_machine((0, -1), expand, Budget(30_000)))

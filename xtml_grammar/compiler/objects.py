@@ -1,0 +1,166 @@
+"""The members of an object shape, written as JSON or as a call's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Protocol
+
+from xtml_grammar import ir
+from xtml_grammar.errors import brief
+from xtml_grammar.limits import TooComplex
+from xtml_grammar.regular.automaton import machine_of
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Loss
+from xtml_grammar.schema.shapes import ANY, NONE, KeyRule, Object, Stance, Term, both
+
+if TYPE_CHECKING:
+    from xtml_grammar.compiler.values import Values
+
+_MOST_KEY_REGIONS = 32
+_MOST_BORROWED_NAMES = 64
+
+
+class Spelling(Protocol):
+    """How one kind of object writes its members."""
+
+    separator: ir.Node
+    key_encoding: ir.Encoding
+
+    def fixed_key(self, key: str) -> ir.Node: ...
+
+    def free_key(self, text: ir.Node) -> ir.Node: ...
+
+    def value(self, term: Term) -> ir.Node: ...
+
+
+class ObjectCompiler:
+    def __init__(self, shape: Object, values: Values, pointer: str) -> None:
+        self.shape = shape
+        self.values = values
+        self.pointer = pointer
+        self.is_closed = values.closes_objects and shape.stance == Stance.DECLARES_PROPERTIES
+        own = dict(shape.fields)
+        own.update((key, ANY) for key in shape.required if key not in own)
+        if self.is_closed and len(shape.names) > len(own) + _MOST_BORROWED_NAMES:
+            self.lose("properties", "other branches name too many keys to allow here", BLOCKS)
+        elif self.is_closed:
+            own.update((key, ANY) for key in shape.names if key not in own)
+        for rule in (*shape.rules, *shape.witnesses):
+            own.update((key, ANY) for key in sorted(rule.exempt.difference(own)))
+        values.budget.spend(10 * len(own))
+        member_term = values.normalizer.algebra.member_term
+        self.terms = {key: member_term(shape, key, term) for key, term in own.items()}
+        self.regions = self.other_keys()
+
+    def lose(self, role: str, reason: str, effect: Effect = ADMITS) -> None:
+        self.values.lose(Loss(role, reason, effect), self.pointer, self.shape.origins)
+
+    def other_keys(self) -> list[KeyRule]:
+        """Splits the keys beyond `terms` into languages, each with the term for its values."""
+        allowed = ir.choice(*self.shape.name_patterns) if self.is_closed else ir.ANY_TEXT
+        if allowed is ir.NOTHING or any(r[:2] == (ir.ANY_TEXT, NONE) for r in self.shape.rules):
+            return []
+        undeclared = ir.complement(ir.choice(*map(ir.literal, self.terms)))
+        regions = [KeyRule(allowed, ANY)]
+        try:
+            for rule in sorted(self.shape.rules, key=lambda rule: rule.term != NONE):
+                regions = list(self.split(regions, rule))
+                if len(regions) > _MOST_KEY_REGIONS:
+                    raise TooComplex
+        except TooComplex:
+            self.values.budget.spend(0)
+            self.lose("patternProperties", "splits the keys in too many ways")
+            regions = [KeyRule(ir.ANY_TEXT, ANY)]
+        return [KeyRule(ir.intersection(keys, undeclared), term) for keys, term, _ in regions]
+
+    def split(self, regions: list[KeyRule], rule: KeyRule) -> Iterator[KeyRule]:
+        for keys, term, _ in regions:
+            for side, both_terms in (
+                (rule.keys, both(term, rule.term)),
+                (ir.complement(rule.keys), term),
+            ):
+                part = ir.intersection(keys, side)
+                if both_terms != NONE and self.has_keys(part):
+                    yield KeyRule(part, both_terms)
+
+    def has_keys(self, language: ir.Node) -> bool:
+        if language in (ir.ANY_TEXT, ir.NOTHING):
+            return language is ir.ANY_TEXT
+        return machine_of(language, self.values.budget) is not ir.NOTHING
+
+    def members(self, spelling: Spelling) -> ir.Node:
+        required = set(self.shape.required)
+        if not self.shape.witnesses:
+            return self.build(spelling, self.terms, required, [])
+        witness, *others = self.shape.witnesses
+        matches = self.values.normalizer.algebra.matches
+        keys = [k for k in self.terms if k not in witness.exempt and matches(witness.keys, k)]
+        keys = [
+            k for k in keys if spelling.value(both(self.terms[k], witness.term)) is not ir.NOTHING
+        ]
+        if others or len(keys) > _MOST_KEY_REGIONS:
+            self.lose("patternProperties", "excludes objects in too many ways")
+        if len(keys) > _MOST_KEY_REGIONS:
+            return self.build(spelling, self.terms, required, [])
+        ways = []
+        for key in keys:
+            terms = self.terms | {key: both(self.terms[key], witness.term)}
+            ways.append(self.build(spelling, terms, required | {key}, []))
+        for region in self.regions:
+            needed = KeyRule(
+                ir.intersection(region.keys, witness.keys), both(region.term, witness.term)
+            )
+            ways.append(self.build(spelling, self.terms, required, [needed]))
+        return ir.choice(*ways)
+
+    def build(
+        self, spelling: Spelling, terms: dict[str, Term], required: set[str], needed: list[KeyRule]
+    ) -> ir.Node:
+        values, shape = self.values, self.shape
+        values.budget.spend(5 * len(terms))
+        members, keys = [], []
+        for key, term in terms.items():
+            value = spelling.value(term)
+            name = value if value is ir.NOTHING else spelling.fixed_key(key)
+            if name is not ir.NOTHING:
+                members.append(ir.Member(name, value, key in required, False))
+                keys.append(key)
+            elif key in required:
+                why = values.why(term) if value is ir.NOTHING else "its name spells a marker"
+                return values.fail(f"the required member {brief(key)} can't be written: {why}")
+        for region in (*needed, *self.regions):
+            is_needed = any(region is rule for rule in needed)
+            value = spelling.value(region.term)
+            name = (
+                value if value is ir.NOTHING else spelling.free_key(self.key_text(region, spelling))
+            )
+            if name is not ir.NOTHING:
+                members.append(ir.Member(name, value, is_needed, not is_needed))
+            elif is_needed:
+                return ir.NOTHING
+        fewest = sum(member.required for member in members)
+        endless = any(member.repeats for member in members)
+        least, most = (shape.least if shape.least > fewest else 0), shape.most
+        if (most is not None and most < max(fewest, least)) or (
+            least > len(members) and not endless
+        ):
+            return values.fail(f"no number of members fits at {brief(self.pointer)}")
+        if not members or most == 0:
+            return ir.EMPTY
+        most = None if most is not None and most >= len(members) and not endless else most
+        order = (*sorted(range(len(keys)), key=keys.__getitem__), *range(len(keys), len(members)))
+        width = values.subset_width(len(keys), fewest)
+        node = ir.Members(tuple(members), spelling.separator, least, most, order, width)
+        values.mark(node, self.pointer, shape.origins)
+        return node
+
+    def key_text(self, region: KeyRule, spelling: Spelling) -> ir.Node:
+        try:
+            if not self.has_keys(region.keys):
+                return ir.NOTHING
+        except TooComplex:
+            self.values.budget.spend(0)
+            self.lose("patternProperties", "has too many keys to tell others from", BLOCKS)
+            return ir.NOTHING
+        return self.values.key_text(
+            region.keys, spelling.key_encoding, self.pointer, self.shape.origins
+        )

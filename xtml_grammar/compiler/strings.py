@@ -1,0 +1,98 @@
+"""Turns a string shape into a Text node that some string satisfies, or into NOTHING."""
+
+from __future__ import annotations
+
+from xtml_grammar import ir, jsontext
+from xtml_grammar.definition import Markers
+from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.regular.automaton import has_length, machine_of
+from xtml_grammar.regular.measure import measure
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
+from xtml_grammar.schema.shapes import String, lower_limit
+
+# An expression with up to this many positions needs no automaton to be known as harmless.
+_SMALL_EXPRESSION = 1000
+
+
+def text_node(
+    shape: String, encoding: ir.Encoding, markers: Markers, length_limit: int, budget: Budget
+) -> tuple[ir.Node, list[Loss]]:
+    losses = []
+    language, least, most = shape.language, shape.least, shape.most
+    if most is not None and most > length_limit:
+        facts = measure(language)
+        if not facts or facts.longest > most:
+            losses.append(Loss("maxLength", f"is over the limit of {length_limit}", ADMITS))
+        most = None
+    if least > max(length_limit, 1):
+        losses.append(Loss("minLength", f"is over the limit of {length_limit}", ADMITS))
+        least = 1
+    parts = list(language.items) if isinstance(language, ir.Intersection) else [language]
+    while True:
+        try:
+            language, low, high = _simplify(parts, least, most)
+            node = _checked(ir.Text(language, low, high, encoding), markers, budget, losses)
+            return node, losses
+        except TooComplex:
+            budget.spend(0)  # raises again if it is the whole schema's budget that ran out
+            losses.append(Loss("pattern", "needs too large an automaton", ADMITS))
+            parts = parts[:-1]
+
+
+def _simplify(
+    parts: list[ir.Node], least: int, most: int | None
+) -> tuple[ir.Node, int, int | None]:
+    """Move the count of a pattern like ^[a-z]{1,255}$ into the bounds, and drop idle bounds."""
+    loose = []
+    for part in parts:
+        counted = isinstance(part, ir.Repeat) and max(part.least, part.most or 0) > 8
+        if counted and isinstance(part, ir.Repeat) and isinstance(part.item, ir.Chars):
+            least, most = max(least, part.least), lower_limit(most, part.most)
+            part = ir.repeat(part.item)
+        loose.append(part)
+    for facts in filter(None, map(measure, loose)):
+        if most is None or least <= most:
+            least = 0 if facts.shortest >= least else least
+            most = None if most is not None and facts.longest <= most else most
+    return ir.intersection(*loose), least, most
+
+
+def _checked(text: ir.Text, markers: Markers, budget: Budget, losses: list[Loss]) -> ir.Node:
+    language, least, most = text.language, text.least, text.most
+    if language is ir.NOTHING or (most is not None and most < least):
+        return ir.NOTHING
+    if language is ir.ANY_TEXT:
+        return text
+    facts = measure(language)
+    opening = markers.open[:2]
+    # Inside JSON an escape can always stand in for a marker's first character.
+    guarded = text.encoding is not ir.Encoding.JSON and (not facts or facts.may_hold(opening))
+    if facts and facts.size <= _SMALL_EXPRESSION and (least, most, guarded) == (0, None, False):
+        budget.spend(facts.size // 4)
+        return text
+    machine = machine_of(language, budget)
+    if not isinstance(machine, ir.Machine) or not has_length(machine, least, most, budget):
+        return ir.NOTHING
+    if guarded:
+        spelled = ir.sequence(ir.ANY_TEXT, ir.literal(opening), ir.ANY_TEXT)
+        writable = machine_of(ir.intersection(machine, ir.complement(spelled)), budget)
+        if not isinstance(writable, ir.Machine) or not has_length(writable, least, most, budget):
+            losses.append(Loss("pattern", f"only text that holds {opening} fits", BLOCKS))
+            return ir.NOTHING
+    return text
+
+
+def json_string(value: str, markers: Markers) -> ir.Node:
+    """A constant string in JSON: as it is, or with everything beyond ASCII escaped."""
+    spelled = jsontext.quote(value)
+    for marker in markers:
+        spelled = spelled.replace(marker, f"\\u{ord(marker[0]):04x}{marker[1:]}")
+    if spelled.isascii():
+        return ir.Literal(spelled)
+    escaped = "".join(c if c.isascii() else _escape(c) for c in spelled)
+    return ir.choice(ir.Literal(spelled), ir.Literal(escaped))
+
+
+def _escape(character: str) -> str:
+    units = character.encode("utf-16-be").hex(" ", 2).split()
+    return "".join(f"\\u{unit}" for unit in units)

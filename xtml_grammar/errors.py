@@ -1,0 +1,54 @@
+"""The errors that the library raises. Each says whose fault it is, and where."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import ClassVar
+
+
+class XtmlError(ValueError):
+    """Base of every error. `field` names the place, such as `tools[2].function.name`."""
+
+    fault: ClassVar[str] = "input"
+
+    def __init__(self, field: str, reason: str) -> None:
+        super().__init__(field, reason)
+        self.field = field
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"invalid {self.fault}: {self.field}: {self.reason}"
+
+
+class RequestError(XtmlError):
+    """The client's fault: a server answers HTTP 400."""
+
+    fault = "request"
+
+
+class DefinitionError(XtmlError):
+    """A format definition or its profile can't be used."""
+
+    fault = "definition"
+
+
+class SetupError(XtmlError):
+    """The caller's fault: an option, a tokenizer or an installed package."""
+
+    fault = "setup"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        advice = f"install the `{extra}` extra, xtml-grammar[{extra}] ({error})"
+        raise SetupError(module, advice) from error
+
+
+def brief(value: object, width: int = 80) -> str:
+    """Users' data as it may stand in a message: quoted, escaped and short."""
+    text = repr(value[: width + 1] if isinstance(value, str) else value)
+    return text if len(text) <= width else text[: width - 1] + "…"

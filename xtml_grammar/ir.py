@@ -1,0 +1,319 @@
+"""The intermediate representation: a few frozen, hash-consed nodes that keep their intent.
+
+Equal nodes are one object, so `is`, `==` and hashing take constant time. Build nodes with the
+functions at the end, which keep `NOTHING` from standing inside another node.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
+from weakref import WeakValueDictionary
+
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.charset import Charset
+
+_nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_NodeType = TypeVar("_NodeType", bound=type)
+
+
+class _HashConsed(type):
+    if not TYPE_CHECKING:
+
+        def __call__(cls, *fields):
+            key = (cls, *fields)
+            node = _nodes.get(key)
+            if node is None:
+                node = _nodes.setdefault(key, super().__call__(*fields))
+            return node
+
+
+class Node(metaclass=_HashConsed):
+    pass
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def _node(cls: _NodeType) -> _NodeType:
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+# Regular structure
+
+
+@_node
+class Literal(Node):
+    text: str
+
+
+@_node
+class Chars(Node):
+    ranges: Charset
+
+
+@_node
+class Sequence(Node):
+    items: tuple[Node, ...]
+
+
+@_node
+class Choice(Node):
+    items: tuple[Node, ...]
+
+
+@_node
+class Repeat(Node):
+    item: Node
+    least: int
+    most: int | None
+
+
+class State(NamedTuple):
+    accepting: bool
+    # Pairs of a label's position and the next state's.
+    edges: tuple[tuple[int, int], ...]
+
+
+@_node
+class Machine(Node):
+    """A finite automaton over any nodes. It starts in state 0, and every state can finish."""
+
+    labels: tuple[Node, ...]
+    states: tuple[State, ...]
+
+
+# Only inside the language of a Text or a Lexeme
+
+
+@_node
+class Intersection(Node):
+    items: tuple[Node, ...]
+
+
+@_node
+class Complement(Node):
+    item: Node
+
+
+@_node
+class Lookahead(Node):
+    """The whole rest of the string must be in `language`."""
+
+    language: Node
+
+
+@_node
+class Anchor(Node):
+    """One of ^, $, b and B."""
+
+    kind: str
+
+
+# The turn
+
+
+@_node
+class Control(Node):
+    """A marker: its id, never its spelling."""
+
+    spelling: str
+
+
+@_node
+class Segment(Node):
+    """Text that the format tokenizes on its own. Given a tokenizer, it is exactly those ids."""
+
+    text: str
+
+
+class Encoding(Enum):
+    RAW = "raw"
+    JSON = "json"
+    ATTRIBUTE = "attribute"
+
+
+@_node
+class Text(Node):
+    """A string of `language`, `least` to `most` characters long, that holds no marker."""
+
+    language: Node
+    least: int
+    most: int | None
+    encoding: Encoding
+
+
+@_node
+class Lexeme(Node):
+    """A regular stretch, such as a number, that an engine with a lexer must read in one piece."""
+
+    body: Node
+
+
+class Member(NamedTuple):
+    key: Node
+    value: Node
+    required: bool
+    # True where `key` stands for many keys, so that the member can come more than once.
+    repeats: bool
+
+
+@_node
+class Members(Node):
+    """Arguments or an object's members, in any order."""
+
+    members: tuple[Member, ...]
+    separator: Node
+    least: int
+    most: int | None
+    # The members' positions in the order of their sorted keys.
+    sorted_order: tuple[int, ...]
+    # The most members whose subsets may be written out; a large schema lowers it.
+    width: int
+
+
+@_node
+class Budgeted(Node):
+    """Text that ends after `tokens` tokens."""
+
+    text: Text
+    tokens: int
+
+
+@_node
+class Rule(Node):
+    """A node worth sharing under a name. If given, whatever comes next starts with `follow`."""
+
+    name: str
+    body: Node
+    follow: Node | None
+
+
+@_node
+class Reference(Node):
+    name: str
+
+
+@_node
+class Unit(Node):
+    """The grammar of one schema, with the rules that its references name. Emitted only once."""
+
+    body: Node
+    rules: tuple[tuple[str, Node], ...]
+
+
+# Only in what a lowering returns
+
+
+@_node
+class Fused(Node):
+    """Plain regular structure that is best compiled as one automaton."""
+
+    body: Node
+
+
+@_node
+class Hint(Node):
+    """Matches nothing, but promises that any `count` + 1 characters of `ranges` may come next."""
+
+    ranges: Charset
+    count: int
+
+
+EMPTY: Node = Sequence(())
+NOTHING: Node = Choice(())
+ANY_CHAR: Node = Chars(charset.ALL)
+ANY_TEXT: Node = Repeat(ANY_CHAR, 0, None)
+
+
+def literal(text: str) -> Node:
+    return Literal(text) if text else EMPTY
+
+
+def chars(ranges: Charset) -> Node:
+    return Chars(ranges) if ranges else NOTHING
+
+
+def sequence(*items: Node) -> Node:
+    flat: list[Node] = []
+    for item in items:
+        if item is NOTHING:
+            return NOTHING
+        if type(item) is Sequence:
+            flat += item.items
+        else:
+            flat.append(item)
+    return flat[0] if len(flat) == 1 else Sequence(tuple(flat))
+
+
+def choice(*items: Node) -> Node:
+    flat: dict[Node, None] = {}
+    for item in items:
+        if type(item) is Choice:
+            flat.update(dict.fromkeys(item.items))
+        else:
+            flat[item] = None
+    return next(iter(flat)) if len(flat) == 1 else Choice(tuple(flat))
+
+
+def optional(item: Node) -> Node:
+    return choice(item, EMPTY)
+
+
+def repeat(item: Node, least: int = 0, most: int | None = None) -> Node:
+    if most is not None and most < least:
+        return NOTHING
+    if item is NOTHING:
+        return NOTHING if least else EMPTY
+    if item is EMPTY or most == 0:
+        return EMPTY
+    if most == 1:
+        return item if least else optional(item)
+    return Repeat(item, least, most)
+
+
+def rule(name: str, body: Node, follow: Node | None = None) -> Node:
+    return body if body is NOTHING or body is EMPTY else Rule(name, body, follow)
+
+
+def lexeme(body: Node) -> Node:
+    return body if body is NOTHING or body is EMPTY else Lexeme(body)
+
+
+def intersection(*items: Node) -> Node:
+    flat: dict[Node, None] = {}
+    for item in items:
+        flat.update(dict.fromkeys(item.items if type(item) is Intersection else (item,)))
+    flat.pop(ANY_TEXT, None)
+    if NOTHING in flat or any(type(item) is Complement and item.item in flat for item in flat):
+        return NOTHING
+    return Intersection(tuple(flat)) if len(flat) > 1 else next(iter(flat), ANY_TEXT)
+
+
+def complement(item: Node) -> Node:
+    if type(item) is Complement:
+        return item.item
+    return NOTHING if item is ANY_TEXT else ANY_TEXT if item is NOTHING else Complement(item)
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Sequence(items) | Choice(items) | Intersection(items) | Machine(items):
+            return items
+        case Repeat(item) | Complement(item) | Lookahead(item):
+            return (item,)
+        case Lexeme(item) | Fused(item) | Rule(_, item):
+            return (item,)
+        case Members(members):
+            return tuple(part for member in members for part in member[:2])
+    return ()
+
+
+def walk(root: Node) -> list[Node]:
+    """Each node under `root` once, `root` included."""
+    nodes, seen = [root], {root}
+    for node in nodes:
+        for child in children(node):
+            if child not in seen:
+                seen.add(child)
+                nodes.append(child)
+    return nodes

@@ -1,0 +1,89 @@
+"""JSON in and out, in the few spellings that the format uses."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import msgspec
+
+from xtml_grammar.errors import RequestError
+
+TYPE_NAMES = {
+    str: "string",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    type(None): "null",
+    dict: "object",
+    list: "array",
+}
+
+spaced = json.JSONEncoder(ensure_ascii=False).encode
+compact_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+quote = json.encoder.encode_basestring
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _first_wins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        members.update(reversed(pairs))
+    return members
+
+
+_decoder = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_hook=_first_wins)
+
+
+def loads(text: str) -> Any:
+    """Strict JSON. Raises ValueError, also for nesting that is too deep to read."""
+    try:
+        return _decoder.decode(text)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def plain(value: Any) -> Any:
+    """A pydantic object or other mapping as a dict of the fields that the client set."""
+    if isinstance(value, type):
+        return value
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def _convert(value: Any) -> Any:
+    converted = plain(value)
+    if converted is value:
+        raise TypeError(f"{type(value).__name__} is not JSON")
+    return converted
+
+
+encode = msgspec.json.Encoder(enc_hook=_convert).encode
+
+
+def freeze(value: Any, field: str) -> bytes:
+    """Request data as bytes: a cache key, and a copy that the caller can't change later."""
+    try:
+        return encode(value)
+    except RecursionError:
+        raise RequestError(field, "is nested too deeply") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise RequestError(field, f"is not JSON: {error}") from None
+
+
+def thaw(data: bytes, field: str) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except RecursionError:
+        raise RequestError(field, "is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise RequestError(field, f"is not JSON: {error}") from None
+
+
+def pointer_to(parent: str, key: str | int) -> str:
+    return f"{parent}/{str(key).replace('~', '~0').replace('/', '~1')}"

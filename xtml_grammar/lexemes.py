@@ -1,0 +1,40 @@
+"""The JSON lexemes and string formats of `grammars/json.toml`."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from functools import cache
+
+from xtml_grammar import ir
+from xtml_grammar.loader import packaged
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.pattern import parse_pattern
+
+_TABLES = tomllib.loads(packaged("json.toml"))
+
+FORMATS = frozenset(_TABLES["formats"])
+SHORT_ESCAPES: dict[str, str] = _TABLES["escapes"]
+INTEGER_DIGITS: int = _TABLES["digits"]["integer"]
+FRACTION_DIGITS: int = _TABLES["digits"]["fraction"]
+LARGEST_EXPONENT: int = _TABLES["digits"]["largest_exponent"]
+
+VALUE_START = ir.chars(charset.union(charset.of('"[{-tfn'), charset.DIGIT))
+AFTER_VALUE = ir.chars(charset.of(",:]}"))
+COMMA, COLON = (
+    ir.rule(name, ir.lexeme(parse_pattern(_TABLES["lexemes"][name])), VALUE_START)
+    for name in ("comma", "colon")
+)
+
+
+@cache
+def format_language(name: str) -> ir.Node:
+    """The one definition of a format, which grammars enforce and the validator asserts."""
+    return parse_pattern(_expand(name))
+
+
+def _expand(name: str) -> str:
+    if name in _TABLES["classes"]:
+        return str(_TABLES["classes"][name])
+    pattern = _TABLES["formats"].get(name) or _TABLES["parts"][name]
+    return "(?:" + re.sub(r"<([\w-]+)>", lambda part: _expand(part[1]), pattern) + ")"

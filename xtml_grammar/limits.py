@@ -1,0 +1,36 @@
+"""Limits on what a request may ask for. docs/limits.md explains each.
+
+Work is counted in steps, never in seconds, so the same request always gets the same grammar.
+A step is about a microsecond.
+"""
+
+MAX_TOOLS = 4096
+MAX_TOOLS_BYTES = 8_000_000
+MAX_SCHEMA_BYTES = 2_000_000
+MAX_SUBSCHEMAS = 25_000
+MAX_SCHEMA_DEPTH = 100
+MAX_JSON_DEPTH = 250
+MAX_PATTERN_LENGTH = 10_000
+MAX_PATTERN_DEPTH = 50
+MAX_PATTERN_PROPERTIES = 32
+
+MAX_ALTERNATIVES = 64
+MAX_AUTOMATON_STEPS = 100_000
+MAX_SCHEMA_STEPS = 400_000
+MAX_REQUEST_STEPS = 1_200_000
+MAX_ARTIFACT_BYTES = 8_000_000
+
+
+class TooComplex(Exception):
+    """A budget ran out. Whoever catches this relaxes a keyword or refuses the request."""
+
+
+class Budget:
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+        self.spent = 0
+
+    def spend(self, steps: int) -> None:
+        self.spent += steps
+        if self.spent > self.steps:
+            raise TooComplex

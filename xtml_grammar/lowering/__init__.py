@@ -1,0 +1,1 @@
+"""Shared rewritings of IR nodes, for engines that have no native form of them."""

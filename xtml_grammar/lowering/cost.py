@@ -1,0 +1,31 @@
+"""Estimates what an automaton state costs an engine that builds its masks ahead of time."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.charset import Charset
+
+_PUNCTUATION = charset.subtract(charset.ASCII, charset.union(charset.WORD, charset.of(" ")))
+
+
+@lru_cache(4096)
+def scan_cost(ranges: Charset) -> float:
+    """Milliseconds for xgrammar to scan the tokens that start in `ranges`, on a vocabulary like K3's."""
+
+    def share(part: Charset) -> float:
+        return charset.size(charset.intersect(ranges, part)) / charset.size(part)
+
+    lower, upper = share(charset.LOWER), share(charset.UPPER)
+    beyond_ascii = min(1.0, charset.size(charset.intersect(ranges, charset.NON_ASCII)) / 20_000)
+    return (
+        0.01
+        + 1.2 * lower**2
+        + upper**2 * (0.3 + 0.8 * lower)
+        + 3.0 * share(charset.of(" ")) * lower**2
+        + share(_PUNCTUATION) * (0.2 + 1.0 * lower)
+        + 0.05 * share(charset.DIGIT) ** 2
+        + 6.0 * beyond_ascii
+        + 0.02 * max(len(ranges) - 8, 0)
+    )

@@ -1,0 +1,100 @@
+"""Any text that spells no marker, arranged so that few states have to scan a whole vocabulary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from xtml_grammar import ir
+from xtml_grammar.definition import Format
+from xtml_grammar.lowering.spelling import after_text, spell
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.charset import Charset
+
+
+class FreeText(NamedTuple):
+    # Both are non-empty. `opened` begins with the markers' first character.
+    some: ir.Node
+    opened: ir.Node
+
+
+def free_expression(encoding: ir.Encoding, format: Format, barred: tuple[str, ...]) -> FreeText:
+    """Plain expressions for the text without any of `barred`, which share a unique first character."""
+    raw, escapes = spell(charset.ALL, encoding, format)
+    first = barred[0][0]
+    ordinary = charset.subtract(raw, charset.of(first))
+    letters = charset.intersect(ordinary, charset.of("".join(barred)))
+    other = ir.choice(ir.chars(ordinary), escapes)
+
+    def branches(rests: list[str]) -> Iterator[tuple[ir.Node, list[str]]]:
+        for letter in dict.fromkeys(rest[0] for rest in rests):
+            deeper = [rest[1:] for rest in rests if rest[0] == letter]
+            if all(deeper):
+                yield ir.literal(letter), deeper
+
+    def begun(rests: list[str]) -> ir.Node:
+        """The beginning of a marker, short of all of it."""
+        return ir.optional(ir.choice(*(ir.sequence(c, begun(d)) for c, d in branches(rests))))
+
+    def broken(rests: list[str]) -> ir.Node:
+        """The beginning of a marker, then one of the markers' letters that doesn't continue it."""
+        wrong = charset.subtract(letters, charset.of("".join(rest[0] for rest in rests)))
+        return ir.choice(ir.chars(wrong), *(ir.sequence(c, broken(d)) for c, d in branches(rests)))
+
+    rests = [marker[1:] for marker in barred]
+    foreign = ir.choice(ir.chars(charset.subtract(ordinary, letters)), escapes)
+    leaves = ir.choice(ir.sequence(begun(rests), foreign), broken(rests))
+    stretch = ir.choice(begun(rests), ir.sequence(leaves, ir.repeat(other)))
+    opened = ir.repeat(ir.sequence(ir.literal(first), stretch), 1)
+    return FreeText(ir.choice(ir.repeat(other, 1), ir.sequence(ir.repeat(other), opened)), opened)
+
+
+@lru_cache(64)
+def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
+    """The shared rules. They don't recurse, so xgrammar keeps their masks from grammar to grammar."""
+    follow = after_text(encoding, format)
+    expressions = free_expression(encoding, format, format.markers)
+    return FreeText(*(ir.Rule(f"{encoding.value}_text", ir.Fused(e), follow) for e in expressions))
+
+
+def any_free_text(encoding: ir.Encoding, format: Format) -> ir.Node:
+    return ir.rule("any_text", ir.optional(free_text(encoding, format).some))
+
+
+def _parts(ranges: Charset) -> list[Charset]:
+    """A fixed tree of character sets."""
+    if ranges == charset.ALL:
+        rest = charset.subtract(charset.ASCII, charset.union(charset.LOWER, charset.UPPER))
+        return [charset.LOWER, charset.UPPER, rest, charset.NON_ASCII]
+    if ranges == charset.NON_ASCII:
+        blocks = [((start, start + 0xFFF),) for start in range(0, 0x10000, 0x1000)]
+        return [charset.intersect(ranges, b) for b in (*blocks, ((0x10000, charset.LAST),))]
+    if not 1 < charset.size(ranges) < 0x80:
+        return []
+    codes = [code for low, high in ranges for code in range(low, high + 1)]
+    width = 1 if len(codes) <= 9 else round(len(codes) ** 0.5)
+    return [
+        charset.merge((c, c) for c in codes[i : i + width]) for i in range(0, len(codes), width)
+    ]
+
+
+@lru_cache(4096)
+def into_free_text(
+    ranges: Charset, encoding: ir.Encoding, format: Format, within: Charset = charset.ALL
+) -> ir.Node:
+    """One raw character of `ranges`, then free text.
+
+    The keys other than an object's declared ones have such an edge after every declared prefix.
+    Split along one tree, all those edges share a few rules, instead of each scanning the vocabulary.
+    """
+    first = charset.of(format.markers.open[0])
+    if charset.covers(ranges, first):
+        others = into_free_text(charset.subtract(ranges, first), encoding, format, within)
+        return ir.rule("onward", ir.choice(others, free_text(encoding, format).opened))
+    usable = charset.subtract(spell(within, encoding, format).raw, first)
+    parts = _parts(within)
+    if not ranges or not parts or (ranges == usable and within != charset.ALL):
+        return ir.rule("onward", ir.sequence(ir.chars(ranges), any_free_text(encoding, format)))
+    pieces = [into_free_text(charset.intersect(ranges, p), encoding, format, p) for p in parts]
+    return ir.choice(*pieces) if within != charset.ALL else ir.rule("onward", ir.choice(*pieces))

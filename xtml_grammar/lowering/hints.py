@@ -1,0 +1,71 @@
+"""Finds how long a run of one character class is sure to be allowed in each state of an automaton."""
+
+from __future__ import annotations
+
+from xtml_grammar import ir
+from xtml_grammar.definition import Format
+from xtml_grammar.lowering.cost import scan_cost
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.automaton import distances
+from xtml_grammar.regular.charset import Charset
+
+# Classes that start fewer tokens than this cost are checked quickly enough without a hint.
+_WORTH_MS = 0.25
+_ENDLESS = 2**30
+
+
+class Hints:
+    """`slack` is the width of the text's length bounds, or None where there are none."""
+
+    def __init__(
+        self,
+        classes: list[Charset],
+        states: tuple[ir.State, ...],
+        format: Format,
+        slack: int | None,
+    ) -> None:
+        uses = [0.0] * len(classes)
+        for state in states:
+            for label, _ in state.edges:
+                uses[label] += scan_cost(classes[label])
+        heaviest = classes[uses.index(max(uses))] if uses else ()
+        self._ranges = charset.subtract(heaviest, charset.of(format.markers.open[:2]))
+        self.covered: Charset = ()
+        self._runs = [0] * len(states)
+        self._to_finish = 0 if slack is None else max(distances(states).values())
+        in_ascii = charset.intersect(self._ranges, charset.ASCII)
+        if scan_cost(self._ranges) < _WORTH_MS or not in_ascii or (slack or 0) < self._to_finish:
+            return
+        self.covered = hinted_and_last(self._ranges)[0]
+        self._runs = _longest_runs(self._ranges, classes, states)
+        if slack is not None:
+            # Only a run that can go on for ever is sure to reach the lower bound.
+            self._runs = [run if run == _ENDLESS else 0 for run in self._runs]
+
+    def at(self, state: int, room: int) -> ir.Node:
+        count = min(self._runs[state], room - self._to_finish) - 1
+        return ir.Hint(self._ranges, count) if count > 1 else ir.EMPTY
+
+    def outlasts(self, state: int, previous: int) -> bool:
+        """Whether a hint in `state` would reach further than one given a character earlier."""
+        return self._runs[previous] <= self._runs[state] and self._runs[previous] != _ENDLESS
+
+
+def hinted_and_last(ranges: Charset) -> tuple[Charset, str]:
+    """A hint is a run of the first set, closed by the second: an ASCII character, rare if possible."""
+    in_ascii = charset.intersect(ranges, charset.ASCII)
+    last = chr((charset.subtract(in_ascii, charset.LOWER) or in_ascii)[-1][1])
+    return charset.subtract(ranges, charset.of(last)), last
+
+
+def _longest_runs(
+    ranges: Charset, classes: list[Charset], states: tuple[ir.State, ...]
+) -> list[int]:
+    """For each state, the fewest characters of `ranges` after which another may be refused."""
+    touches = [bool(charset.intersect(ranges, own)) for own in classes]
+    rows = []
+    for _, edges in states:
+        is_total = charset.covers(charset.union(*(classes[label] for label, _ in edges)), ranges)
+        rows.append((not is_total, [edge for edge in edges if touches[edge[0]]]))
+    found = distances(rows)
+    return [found.get(state, _ENDLESS) for state in range(len(states))]

@@ -1,0 +1,116 @@
+"""Lowers members in any order into a machine whose states are the subsets seen so far.
+
+Too many members share one policy. Any order stays and the required ones are tracked, while the
+optional ones may repeat. With too many required ones, those keep schema order or sorted order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from xtml_grammar import ir
+from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.lowering.text import Lowered
+from xtml_grammar.regular.automaton import explore
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
+
+MOST_TRACKED = 6
+REPEATS = Loss("properties", "there are too many to track, so an optional one may repeat", ADMITS)
+_ORDERED = Loss(
+    "required", "there are too many to track, so they keep schema or sorted order", BLOCKS
+)
+_UNCOUNTED = "takes too many states to count"
+_LOOSE = -1
+_COUNTING_STEPS = 40_000
+
+
+class _Layout(NamedTuple):
+    """All that the machine's states depend on. Tools of one layout share them."""
+
+    required: tuple[bool, ...]
+    orders: tuple[tuple[int, ...], ...]
+    has_loose: bool
+    least: int
+    most: int | None
+
+
+def joined(members: list[ir.Member]) -> ir.Node:
+    """Any one of `members`. Those with the same value share it."""
+    keys: dict[ir.Node, list[ir.Node]] = {}
+    for member in members:
+        keys.setdefault(member.value, []).append(member.key)
+    options = (ir.sequence(ir.choice(*group), value) for value, group in keys.items())
+    return ir.rule("member", ir.choice(*options))
+
+
+def lower_members(node: ir.Members, width: int) -> Lowered:
+    members, separator = node.members, node.separator
+    positions = [i for i, member in enumerate(members) if not member.repeats]
+    losses = []
+    if len(positions) > min(width, MOST_TRACKED):
+        losses += [] if all(members[i].required for i in positions) else [REPEATS]
+        positions = [i for i in positions if members[i].required]
+    slots = {position: slot for slot, position in enumerate(positions)}
+    loose = joined([member for i, member in enumerate(members) if i not in slots])
+    further = ir.sequence(separator, loose)
+    if not slots:
+        more = ir.repeat(further, max(node.least - 1, 0), node.most and node.most - 1)
+        some = ir.sequence(loose, more)
+        return Lowered(some if node.least else ir.optional(some), tuple(losses))
+    orders: tuple[tuple[int, ...], ...] = ()
+    if len(slots) > width:
+        losses.append(_ORDERED)
+        by_key = tuple(slots[position] for position in node.sorted_order if position in slots)
+        orders = tuple(dict.fromkeys((tuple(slots.values()), by_key)))
+    required = tuple(members[position].required for position in positions)
+    layout = _Layout(required, orders, loose is not ir.NOTHING, node.least, node.most)
+    machine = _machine(layout)
+    if machine is None:
+        bounds = {"minProperties": node.least or None, "maxProperties": node.most}
+        losses += [Loss(k, _UNCOUNTED, ADMITS) for k, bound in bounds.items() if bound is not None]
+        layout = layout._replace(least=0, most=None)
+        machine = _machine(layout)
+    assert machine
+    moves, states = machine
+    is_counted = layout.least or layout.most is not None
+    trailing = ir.EMPTY if is_counted else ir.repeat(further)
+    rules = [joined([members[position]]) for position in positions] + [loose]
+    labels = (
+        ir.sequence(separator if later else ir.EMPTY, rules[s], trailing) for s, later in moves
+    )
+    return Lowered(ir.Machine(tuple(labels), states), tuple(losses), 4 * len(states))
+
+
+_State = tuple[int, int, int]  # the subset or the place in an order, that order, the count
+
+
+@lru_cache(256)
+def _machine(layout: _Layout) -> tuple[tuple[tuple[int, bool], ...], tuple[ir.State, ...]] | None:
+    """Each label is a member's slot, and whether another member came before it."""
+    required, orders, has_loose, least, most = layout
+    is_counted = least > 0 or most is not None
+    needed = sum(1 << slot for slot, is_required in enumerate(required) if is_required)
+
+    def moves(seen: int, order: int) -> Iterator[tuple[int, int, int]]:
+        if not orders:
+            yield from ((s, seen | 1 << s, 0) for s in range(len(required)) if not seen >> s & 1)
+        elif seen < len(required):
+            for chosen in range(len(orders)) if seen == 0 else (order,):
+                yield orders[chosen][seen], seen + 1, chosen
+
+    def expand(state: _State) -> tuple[bool, list[tuple[tuple[int, bool], _State]]]:
+        seen, order, count = state
+        is_complete = seen == len(required) if orders else seen & needed == needed
+        options = list(moves(seen, order))
+        # Uncounted, each member brings the loose ones after it, which keeps the machine acyclic.
+        options += [(_LOOSE, seen, order)] if has_loose and (is_counted or not count) else []
+        after = min(count + 1, most or max(least, 1))
+        edges = [((slot, count > 0), (more, chosen, after)) for slot, more, chosen in options]
+        return is_complete and count >= least, [] if count == most else edges
+
+    try:
+        return explore((0, 0, 0), expand, Budget(_COUNTING_STEPS if is_counted else 10**9))
+    except TooComplex:
+        return None

@@ -1,0 +1,90 @@
+"""How the characters of a string are written raw, inside JSON and inside an attribute."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from xtml_grammar import ir
+from xtml_grammar.definition import Format
+from xtml_grammar.lexemes import AFTER_VALUE, SHORT_ESCAPES
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.charset import Charset
+from xtml_grammar.regular.digits import fixed_width
+
+_NEEDS_ESCAPE = charset.union(((0, 0x1F),), charset.of('"\\'))
+_BASIC, _ASTRAL = ((0, 0xFFFF),), ((0x10000, charset.LAST),)
+_MOST_ESCAPED_RANGES = 12
+
+
+class Spelled(NamedTuple):
+    raw: Charset
+    escapes: ir.Node
+
+    @property
+    def node(self) -> ir.Node:
+        return ir.choice(ir.chars(self.raw), self.escapes)
+
+
+@lru_cache(4096)
+def spell(ranges: Charset, encoding: ir.Encoding, format: Format, strict: bool = False) -> Spelled:
+    """Every character of `ranges` has a spelling. If `strict`, no optional `\\u` form is added."""
+    if encoding is ir.Encoding.RAW:
+        return Spelled(ranges, ir.NOTHING)
+    if encoding is ir.Encoding.ATTRIBUTE:
+        escapes = {c: e for c, e in format.profile.attribute_escapes if charset.contains(ranges, c)}
+        raw = charset.subtract(ranges, charset.of("".join(escapes)))
+        return Spelled(raw, ir.choice(*map(ir.literal, escapes.values())))
+    short = "".join(letter for c, letter in SHORT_ESCAPES.items() if charset.contains(ranges, c))
+    escapable = charset.union(_NEEDS_ESCAPE, charset.of(format.markers.open[:2]))
+    if not strict and len(ranges) <= _MOST_ESCAPED_RANGES:
+        is_free = charset.covers(ranges, charset.WORD) and charset.covers(ranges, _ASTRAL)
+        escapable = charset.ALL if is_free else charset.union(escapable, charset.NON_ASCII)
+    escaped = charset.intersect(ranges, escapable)
+    units = [_hex(low, high) for low, high in charset.intersect(escaped, _BASIC)]
+    if charset.covers(escaped, _ASTRAL):
+        units.append(ir.sequence(_hex(0xD800, 0xDBFF), ir.literal("\\u"), _hex(0xDC00, 0xDFFF)))
+    after = ir.choice(ir.chars(charset.of(short)), ir.sequence(ir.literal("u"), ir.choice(*units)))
+    return Spelled(charset.subtract(ranges, _NEEDS_ESCAPE), ir.sequence(ir.literal("\\"), after))
+
+
+@lru_cache(256)
+def _hex(low: int, high: int) -> ir.Node:
+    return fixed_width(f"{low:04x}", f"{high:04x}", 16)
+
+
+def encode(
+    language: ir.Node, encoding: ir.Encoding, format: Format, strict: bool = False
+) -> ir.Node:
+    """The spellings of a plain language or a machine."""
+    done: dict[ir.Node, ir.Node] = {}
+
+    def visit(node: ir.Node) -> ir.Node:
+        if node not in done:
+            done[node] = rewrite(node)
+        return done[node]
+
+    def rewrite(node: ir.Node) -> ir.Node:
+        match node:
+            case ir.Chars(ranges):
+                return spell(ranges, encoding, format, strict).node
+            case ir.Literal(text):
+                return ir.sequence(*(visit(ir.Chars(charset.of(c))) for c in text))
+            case ir.Sequence(items):
+                return ir.sequence(*map(visit, items))
+            case ir.Choice(items):
+                return ir.choice(*map(visit, items))
+            case ir.Repeat(item, least, most):
+                return ir.repeat(visit(item), least, most)
+            case ir.Machine(labels, states):
+                return ir.Machine(tuple(map(visit, labels)), states)
+        raise TypeError(f"{type(node).__name__} is not plain")
+
+    return language if encoding is ir.Encoding.RAW else visit(language)
+
+
+def after_text(encoding: ir.Encoding, format: Format) -> ir.Node:
+    """The bytes that can follow a text. Only a marker follows raw text, and that is no bytes."""
+    if encoding is ir.Encoding.JSON:
+        return ir.sequence(ir.literal('"'), AFTER_VALUE)
+    return ir.NOTHING if encoding is ir.Encoding.RAW else ir.literal(format.quote)

@@ -1,0 +1,1 @@
+"""Regular languages over code points: character sets, patterns, automata and regex syntax."""

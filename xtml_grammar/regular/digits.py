@@ -1,0 +1,82 @@
+"""Ranges of digit strings, as regular expressions. Numbers and \\u escapes are built on these."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from xtml_grammar import ir
+from xtml_grammar.regular import charset
+
+_DIGITS = "0123456789abcdef"
+
+
+@cache
+def digit(low: int, high: int) -> ir.Node:
+    digits = _DIGITS[low : high + 1] if low <= high else ""
+    return ir.chars(charset.of(digits + digits.upper()))
+
+
+def fixed_width(low: str, high: str, base: int = 10) -> ir.Node:
+    """The strings from `low` to `high`, which are equally long."""
+    if not low:
+        return ir.EMPTY
+    first, last, width = int(low[0], base), int(high[0], base), len(low) - 1
+    if first == last:
+        return ir.sequence(digit(first, first), fixed_width(low[1:], high[1:], base))
+    zeros, nines = "0" * width, _DIGITS[base - 1] * width
+    edges = []
+    if low[1:] != zeros:
+        edges.append(ir.sequence(digit(first, first), fixed_width(low[1:], nines, base)))
+        first += 1
+    if high[1:] != nines:
+        edges.append(ir.sequence(digit(last, last), fixed_width(zeros, high[1:], base)))
+        last -= 1
+    middle = ir.sequence(digit(first, last), ir.repeat(digit(0, base - 1), width, width))
+    return ir.choice(middle, *edges)
+
+
+def naturals(low: int, high: int) -> ir.Node:
+    """The numbers from `low` to `high`, without leading zeros."""
+    if low > high:
+        return ir.NOTHING
+    if low == 0 and high > 9:
+        return ir.choice(digit(0, 0), naturals(1, high))
+    shortest, longest = len(str(low)), len(str(high))
+    if shortest == longest:
+        return fixed_width(str(low), str(high))
+    edges = []
+    if low != 10 ** (shortest - 1):
+        edges.append(fixed_width(str(low), "9" * shortest))
+        shortest += 1
+    if high != 10**longest - 1:
+        edges.append(fixed_width(str(10 ** (longest - 1)), str(high)))
+        longest -= 1
+    middle = ir.sequence(digit(1, 9), ir.repeat(digit(0, 9), shortest - 1, longest - 1))
+    return ir.choice(middle, *edges)
+
+
+def fractions(low: str, high: str | None, room: int) -> ir.Node:
+    """One to `room` digits after the point, worth `low` to `high`; None is no upper bound."""
+    low = low.rstrip("0")
+    if not room:
+        return ir.NOTHING
+    if not low and high is None:
+        return ir.repeat(digit(0, 9), 1, room)
+    if not low and high is not None and not high.rstrip("0"):
+        return ir.repeat(digit(0, 0), 1, room)
+
+    def then(first: int, last: int, low: str, high: str | None) -> ir.Node:
+        if not low and high is None:
+            return ir.sequence(digit(first, last), ir.repeat(digit(0, 9), 0, room - 1))
+        more = fractions(low, high, room - 1)
+        return ir.sequence(digit(first, last), more if low else ir.optional(more))
+
+    first, last = int(low[:1] or 0), 9 if high is None else int(high[:1] or 0)
+    high_rest = None if high is None else high[1:]
+    if first == last:
+        return then(first, first, low[1:], high_rest)
+    return ir.choice(
+        then(first, first, low[1:], None) if low[1:] else ir.NOTHING,
+        then(first + bool(low[1:]), last - (high is not None), "", None),
+        ir.NOTHING if high is None else then(last, last, "", high_rest),
+    )

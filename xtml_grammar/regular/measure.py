@@ -1,0 +1,63 @@
+"""Facts about a regular expression that can be read off its structure, without an automaton."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from xtml_grammar import ir
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.charset import Charset
+
+_PLAIN = (ir.Literal, ir.Chars, ir.Sequence, ir.Choice, ir.Repeat)
+_LARGEST_COUNT = 10**18
+
+
+class Measure(NamedTuple):
+    shortest: int
+    longest: float
+    # How often each character set occurs once counted repeats are written out.
+    positions: dict[Charset, int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.positions.values())
+
+    def may_hold(self, characters: str) -> bool:
+        return all(any(charset.contains(r, c) for r in self.positions) for c in characters)
+
+
+@lru_cache(512)
+def measure(language: ir.Node) -> Measure | None:
+    """None unless the language is plain: no anchors, lookaheads, machines or set operations."""
+    if not all(type(node) in _PLAIN for node in ir.walk(language)):
+        return None
+    return _measure(language, {})
+
+
+def _measure(node: ir.Node, known: dict[ir.Node, Measure]) -> Measure:
+    if node in known:
+        return known[node]
+    if isinstance(node, ir.Chars):
+        return Measure(1, 1, {node.ranges: 1})
+    if isinstance(node, ir.Literal):
+        counts = {charset.of(c): node.text.count(c) for c in dict.fromkeys(node.text)}
+        return Measure(len(node.text), len(node.text), counts)
+    parts = [_measure(child, known) for child in ir.children(node)]
+    copies = 1
+    if isinstance(node, ir.Repeat):
+        copies = node.most or node.least + 1
+        shortest = min(parts[0].shortest * node.least, _LARGEST_COUNT)
+        longest = float(parts[0].longest) * (node.most or math.inf) if parts[0].longest else 0
+    elif isinstance(node, ir.Choice):
+        shortest = min((part.shortest for part in parts), default=0)
+        longest = max((part.longest for part in parts), default=0)
+    else:
+        shortest, longest = sum(p.shortest for p in parts), sum(p.longest for p in parts)
+    positions: dict[Charset, int] = {}
+    for part in parts:
+        for ranges, count in part.positions.items():
+            positions[ranges] = min(positions.get(ranges, 0) + count * copies, _LARGEST_COUNT)
+    known[node] = Measure(shortest, longest, positions)
+    return known[node]

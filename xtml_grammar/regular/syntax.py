@@ -1,0 +1,133 @@
+"""Writes regular nodes as regex text that Rust's regex, xgrammar and Python all read alike."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable
+
+from xtml_grammar import ir
+from xtml_grammar.limits import Budget
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.charset import Charset
+
+_SAFE = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
+_READABLE = _SAFE | frozenset(" !\"%',:;<=>@")
+NEVER = r"[^\u0000-\U0010ffff]"
+
+
+def escape(code: int, safe: frozenset[str] = _SAFE) -> str:
+    # The engines share no escape for characters beyond U+FFFF, so those stand as they are.
+    return chr(code) if code > 0xFFFF or chr(code) in safe else f"\\u{code:04x}"
+
+
+def class_items(ranges: Charset) -> str:
+    return "".join(escape(a) if a == b else f"{escape(a)}-{escape(b)}" for a, b in ranges)
+
+
+def character_class(ranges: Charset) -> str:
+    return f"[{class_items(ranges)}]"
+
+
+def quantifier(least: int, most: int | None) -> str:
+    if most is None:
+        return {0: "*", 1: "+"}.get(least, f"{{{least},}}")
+    return f"{{{least}}}" if least == most else f"{{{least},{most}}}"
+
+
+def escape_text(text: str) -> str:
+    return "".join("\\" + c if c in ".|{}[]()*+?\\^$" else escape(ord(c), _READABLE) for c in text)
+
+
+class RegexWriter:
+    """`lower` rewrites any node that is not plain regular structure."""
+
+    def __init__(self, budget: Budget, lower: Callable[[ir.Node], ir.Node] | None = None) -> None:
+        self._budget = budget
+        self._lower = lower
+        # Each node's text, and whether a quantifier can follow it as it is.
+        self._written: dict[ir.Node, tuple[str, bool]] = {}
+
+    def write(self, node: ir.Node) -> str:
+        return self._piece(node)[0]
+
+    def _piece(self, node: ir.Node) -> tuple[str, bool]:
+        if node not in self._written:
+            self._written[node] = self._spell(node)
+        self._budget.spend(1 + len(self._written[node][0]) // 256)
+        return self._written[node]
+
+    def _quantified(self, node: ir.Node, suffix: str) -> tuple[str, bool]:
+        text, atomic = self._piece(node)
+        return (text if atomic else f"(?:{text})") + suffix, False
+
+    def _spell(self, node: ir.Node) -> tuple[str, bool]:
+        match node:
+            case ir.Literal(text):
+                return escape_text(text), len(text) == 1 and text.isascii()
+            case ir.Chars(ranges):
+                if charset.size(ranges) == 1 and ranges[0][0] < 0x80:
+                    return escape_text(chr(ranges[0][0])), True
+                return character_class(ranges), True
+            case ir.Sequence(items):
+                return "".join(map(self.write, items)), False
+            case ir.Choice(items):
+                if ir.EMPTY in items:
+                    return self._quantified(
+                        ir.choice(*(i for i in items if i is not ir.EMPTY)), "?"
+                    )
+                return f"(?:{'|'.join(map(self.write, items))})" if items else NEVER, True
+            case ir.Repeat(item, least, most):
+                return self._quantified(item, quantifier(least, most))
+            case ir.Machine():
+                return self._piece(eliminate_states(node, self._budget))
+            case ir.Rule(_, body) | ir.Lexeme(body) | ir.Fused(body):
+                return self._piece(body)
+        if self._lower is None:
+            raise TypeError(f"{type(node).__name__} has no regex syntax")
+        return self._piece(self._lower(node))
+
+
+def eliminate_states(machine: ir.Machine, budget: Budget) -> ir.Node:
+    """A plain expression for a machine. The state that causes the least copying goes first."""
+    first, last = -1, -2
+    states = range(len(machine.states))
+    # Each edge has an expression and that expression's size when written out.
+    outgoing: dict[int, dict[int, tuple[ir.Node, int]]] = {s: {} for s in (first, *states)}
+    incoming: dict[int, dict[int, None]] = {s: {} for s in (last, *states)}
+
+    def connect(source: int, target: int, label: ir.Node, size: int) -> None:
+        other, other_size = outgoing[source].get(target, (ir.NOTHING, 0))
+        budget.spend(5 + size // 16)
+        outgoing[source][target] = (ir.choice(other, label), other_size + size)
+        incoming[target][source] = None
+
+    def cost(state: int) -> tuple[int, int]:
+        sources = [outgoing[s][state][1] for s in incoming[state] if s != state]
+        targets = [size for t, (_, size) in outgoing[state].items() if t != state]
+        loop = outgoing[state].get(state, (ir.NOTHING, 0))[1]
+        copies = sum(sources) * (len(targets) - 1) + sum(targets) * (len(sources) - 1)
+        return copies + loop * (len(sources) * len(targets) - 1), -state
+
+    connect(first, 0, ir.EMPTY, 0)
+    for state, (accepting, edges) in enumerate(machine.states):
+        if accepting:
+            connect(state, last, ir.EMPTY, 0)
+        for label, target in edges:
+            connect(state, target, machine.labels[label], 1)
+    queue = sorted(map(cost, states))
+    while queue:
+        entry = heapq.heappop(queue)
+        state = -entry[1]
+        if queue and cost(state) > entry:
+            heapq.heappush(queue, cost(state))
+            continue
+        loop, loop_size = outgoing[state].pop(state, (ir.NOTHING, 0))
+        for source in incoming.pop(state):
+            if source != state:
+                into, into_size = outgoing[source].pop(state)
+                for target, (out, out_size) in outgoing[state].items():
+                    path = ir.sequence(into, ir.repeat(loop), out)
+                    connect(source, target, path, into_size + loop_size + out_size)
+        for target in outgoing.pop(state):
+            del incoming[target][state]
+    return outgoing[first][last][0]

@@ -1,0 +1,1 @@
+"""JSON Schema: one dialect step, then a typed normal form."""

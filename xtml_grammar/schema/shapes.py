@@ -1,0 +1,179 @@
+"""The normal form: a schema is a union of shapes, each of one JSON type.
+
+A shape is one level deep. What it asks of a member or an item is a term, a conjunction of claims
+that is only normalised when needed, so recursive schemas need no special care.
+"""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+from fractions import Fraction
+from typing import NamedTuple
+
+from xtml_grammar import ir
+from xtml_grammar.relaxation import Origin
+from xtml_grammar.schema.document import FALSE, Schema
+
+Rational = int | Fraction
+# The pointers and keywords to list when something under `not`, `if` or `oneOf` is relaxed.
+Blame = tuple[tuple[str, str], ...]
+
+
+class Claim(NamedTuple):
+    """That a value fits a schema, or that it doesn't."""
+
+    number: int
+    negated: bool
+    blame: Blame
+    schema: Schema
+
+
+Term = tuple[Claim, ...]
+ANY: Term = ()
+NONE: Term = (Claim(FALSE.number, False, (), FALSE),)
+
+
+def term_of(schema: Schema, negated: bool = False, blame: Blame = ()) -> Term:
+    while len(schema.keywords) == 1 and "$ref" in schema.keywords and not schema.ignored:
+        schema = schema.keywords["$ref"]
+    if schema is FALSE or not (schema.keywords or schema.ignored):
+        return ANY if (schema is FALSE) == negated else NONE
+    return (Claim(schema.number, negated, blame, schema),)
+
+
+def both(left: Term, right: Term) -> Term:
+    if not left or not right or left == right:
+        return left or right
+    claims = {claim[:2]: claim for claim in (*right, *left)}
+    if NONE in (left, right) or any((n, not negated) in claims for n, negated in claims):
+        return NONE
+    return tuple(claims[key] for key in sorted(claims))
+
+
+class Constant(NamedTuple):
+    value: bool | None
+
+
+class Number(NamedTuple):
+    low: Rational | None = None
+    low_open: bool = False
+    high: Rational | None = None
+    high_open: bool = False
+    # Integers have a step of 1.
+    step: Rational | None = None
+    not_steps: tuple[Rational, ...] = ()
+    origins: tuple[Origin, ...] = ()
+
+
+class String(NamedTuple):
+    language: ir.Node = ir.ANY_TEXT
+    least: int = 0
+    most: int | None = None
+    values: tuple[str, ...] | None = None
+    origins: tuple[Origin, ...] = ()
+
+
+class Contains(NamedTuple):
+    """Of the items from `start` on, `least` to `most` fit `match`; the others fit `miss`."""
+
+    match: Term
+    miss: Term
+    start: int
+    least: int
+    most: int | None
+
+
+class Array(NamedTuple):
+    prefix: tuple[Term, ...] = ()
+    rest: Term = ANY
+    least: int = 0
+    most: int | None = None
+    unique: bool = False
+    contains: tuple[Contains, ...] = ()
+    origins: tuple[Origin, ...] = ()
+
+    def item(self, position: int) -> Term:
+        return self.prefix[position] if position < len(self.prefix) else self.rest
+
+
+class KeyRule(NamedTuple):
+    """A term for the keys of a language, apart from the `exempt` ones."""
+
+    keys: ir.Node
+    term: Term
+    exempt: frozenset[str] = frozenset()
+
+
+class Stance(IntEnum):
+    """What an object's schemas say of keys that they don't name. The highest counts."""
+
+    SILENT = 0
+    DECLARES_PROPERTIES = 1
+    EXPLICIT = 2
+
+
+class Object(NamedTuple):
+    fields: tuple[tuple[str, Term], ...] = ()
+    required: tuple[str, ...] = ()
+    # Every key of the language fits the term, in `fields` or not.
+    rules: tuple[KeyRule, ...] = ()
+    # Some key of the language is present and fits the term.
+    witnesses: tuple[KeyRule, ...] = ()
+    least: int = 0
+    most: int | None = None
+    stance: Stance = Stance.SILENT
+    # Further keys that count as declared.
+    names: tuple[str, ...] = ()
+    name_patterns: tuple[ir.Node, ...] = ()
+    origins: tuple[Origin, ...] = ()
+
+
+Shape = Constant | Number | String | Array | Object
+ANY_OF_TYPE: dict[str, tuple[Shape, ...]] = {
+    "string": (String(),),
+    "number": (Number(),),
+    "boolean": (Constant(True), Constant(False)),
+    "null": (Constant(None),),
+    "object": (Object(),),
+    "array": (Array(),),
+}
+EVERYTHING = tuple(shape for shapes in ANY_OF_TYPE.values() for shape in shapes)
+_TYPE_NAMES = {String: "string", Number: "number", Object: "object", Array: "array"}
+
+
+def type_name(shape: Shape) -> str:
+    if isinstance(shape, Constant):
+        return "null" if shape.value is None else "boolean"
+    return _TYPE_NAMES[type(shape)]
+
+
+def rational(number: int | float) -> Rational:
+    """The decimal that the schema's author wrote, not the nearest binary fraction."""
+    return number if isinstance(number, int) else Fraction(repr(number))
+
+
+def lower_limit(left: int | None, right: int | None) -> int | None:
+    return right if left is None else left if right is None else min(left, right)
+
+
+def meet_numbers(left: Number, right: Number) -> Number | None:
+    lows = [(n.low, n.low_open) for n in (left, right) if n.low is not None]
+    highs = [(n.high, not n.high_open) for n in (left, right) if n.high is not None]
+    low, low_open = max(lows) if lows else (None, False)
+    high, high_closed = min(highs) if highs else (None, True)
+    step = left.step or right.step
+    if left.step and right.step:
+        multiple = math.lcm(left.step.numerator, right.step.numerator)
+        step = Fraction(multiple, math.gcd(left.step.denominator, right.step.denominator))
+    not_steps = tuple(dict.fromkeys(left.not_steps + right.not_steps))
+    if step and any(step % other == 0 for other in not_steps):
+        return None
+    if low is not None and high is not None:
+        if low > high or (low == high and (low_open or not high_closed)):
+            return None
+        if low == high:
+            fits = not (step and low % step) and all(low % other for other in not_steps)
+            return Number(low, False, high, False) if fits else None
+    origins = left.origins + right.origins
+    return Number(low, low_open, high, not high_closed, step, not_steps, origins)

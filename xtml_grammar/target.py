@@ -1,0 +1,55 @@
+"""What the core and a backend's emitter hand each other. Emitters are found by name."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from xtml_grammar import ir
+from xtml_grammar.definition import Format
+from xtml_grammar.errors import SetupError, brief
+from xtml_grammar.relaxation import Loss
+
+if TYPE_CHECKING:
+    from xtml_grammar.tokenizer import Tokenizer
+
+# Each target's module under `xtml_grammar.backends`. Its function has the target's name.
+TARGETS = {
+    "ebnf": "xgrammar.emitter",
+    "structural_tag": "xgrammar.emitter",
+    "lark": "llguidance.emitter",
+    "gbnf": "llamacpp",
+    "regex": "outlines.emitter",
+}
+
+
+class Context(NamedTuple):
+    format: Format
+    tokenizer: Tokenizer | None
+    spelled_markers: bool
+
+    def marker_id(self, spelling: str) -> int:
+        return (self.tokenizer or self.format.profile).control_tokens[spelling]
+
+    def control_ids(self) -> list[int]:
+        if self.tokenizer:
+            return sorted(self.tokenizer.control_ids)
+        return list(range(self.format.profile.ranks, self.format.profile.size))
+
+
+class Artifact(NamedTuple):
+    text: str
+    # What the target could not hold, by the node that asked for it.
+    losses: dict[ir.Node, tuple[Loss, ...]]
+
+
+Emitter = Callable[[ir.Node, Context], Artifact]
+
+
+def emitter(target: str) -> Emitter:
+    if target not in TARGETS:
+        raise SetupError("target", f"must be one of {', '.join(TARGETS)}; not {brief(target)}")
+    module = importlib.import_module(f"xtml_grammar.backends.{TARGETS[target]}")
+    emit: Emitter = getattr(module, target)
+    return emit
