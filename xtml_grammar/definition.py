@@ -34,15 +34,6 @@ class Element:
     def attribute(self, hole: str) -> str:
         return next(a.name for a in self.attributes if a.hole == hole)
 
-    def fits(self, tag: str, values: dict[str, str]) -> bool:
-        """Whether a start tag is this element's, with no attribute missing, wrong or unknown."""
-        present = [a for a in self.attributes if a.name in values or not a.optional]
-        return (
-            tag == self.tag
-            and list(values) == [a.name for a in present]
-            and all(a.value in (None, values[a.name]) for a in present)
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class Channel(Element):

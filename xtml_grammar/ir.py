@@ -303,6 +303,8 @@ def children(node: Node) -> tuple[Node, ...]:
             return (item,)
         case Lexeme(item) | Fused(item) | Rule(_, item):
             return (item,)
+        case Unit(body, rules):
+            return (body, *(definition for _, definition in rules))
         case Members(members):
             return tuple(part for member in members for part in member[:2])
     return ()

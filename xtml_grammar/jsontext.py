@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -21,7 +22,7 @@ TYPE_NAMES = {
 }
 
 spaced = json.JSONEncoder(ensure_ascii=False).encode
-compact_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+_compact_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 quote = json.encoder.encode_basestring
 
 
@@ -29,20 +30,30 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-def _first_wins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+class _RepeatedKey(Exception):
+    pass
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
-        members.update(reversed(pairs))
+        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
     return members
 
 
-_decoder = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_hook=_first_wins)
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_decode_distinct = json.JSONDecoder(
+    parse_constant=_refuse_constant, object_pairs_hook=_distinct
+).decode
 
 
-def loads(text: str) -> Any:
-    """Strict JSON. Raises ValueError, also for nesting that is too deep to read."""
+def loads(text: str) -> tuple[Any, str | None]:
+    """Strict JSON, and a key that one of its objects repeats. Raises ValueError."""
     try:
-        return _decoder.decode(text)
+        try:
+            return _decode_distinct(text), None
+        except _RepeatedKey as repeated:
+            return _decode(text), repeated.args[0]
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
@@ -83,6 +94,14 @@ def thaw(data: bytes, field: str) -> Any:
         raise RequestError(field, "is nested too deeply") from None
     except msgspec.DecodeError as error:
         raise RequestError(field, f"is not JSON: {error}") from None
+
+
+def sorted_text(value: Any, field: str) -> str:
+    """Compact, with keys sorted at every depth, as a prompt shows tools and schemas."""
+    try:
+        return _compact_sorted(value)
+    except RecursionError:
+        raise RequestError(field, "is nested too deeply") from None
 
 
 def pointer_to(parent: str, key: str | int) -> str:

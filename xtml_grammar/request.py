@@ -113,7 +113,7 @@ def _messages(messages: Any) -> tuple[list[Mapping[str, Any]], dict[int, ToolLis
     tool_lists = {}
     for position, message in enumerate(checked):
         if type(message) is not dict:
-            message = checked[position] = _object(message, f"messages[{position}]")
+            message = checked[position] = read_object(message, f"messages[{position}]")
         role = message.get("role")
         if role not in _ROLES:
             raise RequestError(f"messages[{position}].role", f"{brief(role)} is not a known role")
@@ -129,7 +129,7 @@ def _messages(messages: Any) -> tuple[list[Mapping[str, Any]], dict[int, ToolLis
     return checked, tool_lists
 
 
-def _object(value: Any, field: str) -> dict[str, Any]:
+def read_object(value: Any, field: str) -> dict[str, Any]:
     value = jsontext.plain(value)
     if not isinstance(value, dict):
         raise RequestError(field, f"must be an object, not {brief(value)}")
@@ -159,7 +159,7 @@ def _tool_choice(choice: Any, tools: Mapping[str, Tool]) -> tuple[str, str | Non
             raise RequestError("tool_choice", '"required" needs at least one tool')
         return "required", None
     if isinstance(choice, dict) and choice.get("type") == "function":
-        name = _object(choice.get("function", choice), "tool_choice.function").get("name")
+        name = read_object(choice.get("function", choice), "tool_choice.function").get("name")
         if not isinstance(name, str) or name not in tools:
             raise RequestError("tool_choice.function.name", f"{brief(name)} is not a declared tool")
         return "required", name
@@ -174,7 +174,7 @@ def _answer(response_format: Any) -> Answer | None:
         from xtml_grammar import python_types
 
         response_format = python_types.response_format(response_format, "response_format")
-    response_format = _object(response_format, "response_format")
+    response_format = read_object(response_format, "response_format")
     kind = response_format.get("type")
     if kind in ("text", "json_object"):
         return Answer(None, True) if kind == "json_object" else None
@@ -182,16 +182,16 @@ def _answer(response_format: Any) -> Answer | None:
         expected = '"text", "json_object" or "json_schema"'
         raise RequestError("response_format.type", f"must be {expected}, not {brief(kind)}")
     field = "response_format.json_schema"
-    spec = _object(response_format.get("json_schema"), field)
+    spec = read_object(response_format.get("json_schema"), field)
     if not isinstance(spec.get("name"), str) or not spec["name"]:
         raise RequestError(f"{field}.name", "must be a non-empty string")
-    schema = jsontext.freeze(_object(spec.get("schema"), SCHEMA_FIELD), SCHEMA_FIELD)
+    schema = jsontext.freeze(read_object(spec.get("schema"), SCHEMA_FIELD), SCHEMA_FIELD)
     return Answer(schema, read_flag(spec.get("strict"), f"{field}.strict", True))
 
 
 def _effort(fields: Mapping[str, Any], format: Format) -> str | None:
     thinking, kwargs = (
-        {} if fields.get(name) is None else _object(fields[name], name)
+        {} if fields.get(name) is None else read_object(fields[name], name)
         for name in ("thinking", "chat_template_kwargs")
     )
     if thinking.get("type") not in (None, "enabled", "disabled"):
@@ -248,7 +248,7 @@ def content_parts(message: Mapping[str, Any], field: str, place: str) -> list[st
     parts: list[str | None] = []
     for position, entry in enumerate(content):
         where = f"{place}.{field}[{position}]"
-        part = _object(entry, where)
+        part = read_object(entry, where)
         kind = part.get("type")
         if kind in _IMAGE_PARTS:
             parts.append(None)

@@ -34,10 +34,7 @@ class ToolList:
 
     @cached_property
     def prompt_json(self) -> str:
-        try:
-            return jsontext.compact_sorted(self.declarations)
-        except RecursionError:
-            raise RequestError(self.field, "is nested too deeply") from None
+        return jsontext.sorted_text(self.declarations, self.field)
 
 
 _lists: WeightedCache[ToolList] = WeightedCache(16_000_000, lambda tools: tools.size + 1000)

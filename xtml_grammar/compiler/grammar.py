@@ -96,7 +96,7 @@ def compile_request(
     *,
     tokenizer: Tokenizer | None = None,
     format: Format | None = None,
-    target: str = "structural_tag",
+    target: str | Emitter = "structural_tag",
     **options: Unpack[OptionValues],
 ) -> Grammar:
     """Compile a chat request: a dict, a server's request object, or a bare list of tools.

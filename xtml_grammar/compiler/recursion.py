@@ -35,7 +35,7 @@ def endless_rules(unit: ir.Unit, budget: Budget) -> set[str]:
                 usable = [member for member in needed if can_end(member.value)]
                 enough = len(usable) >= least or any(member.repeats for member in usable)
                 return enough and sum(m.required for m in usable) == sum(m.required for m in needed)
-            case ir.Lexeme():
+            case ir.Lexeme() | ir.Unit():
                 return True
         return all(map(can_end, ir.children(node)))
 

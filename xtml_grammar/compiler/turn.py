@@ -104,7 +104,7 @@ class _Turn:
         if written and answer is not ir.NOTHING:
             from xtml_grammar.compiler.continuation import after
 
-            answer = after(answer, written, request.format)
+            answer = after(answer, written)
             why = "no answer that fits begins with the continued message's content"
         beside_calls = {
             "json_or_empty": answer if written else ir.optional(answer),

@@ -142,7 +142,9 @@ def expression_cost(text: ir.Text, format: Format) -> float | None:
     facts = measure(text.language)
     if not facts or facts.size > _MOST_POSITIONS or text.least or text.most is not None:
         return None
-    if facts.may_hold(format.markers.open[:2]):
+    loops = (measure(n.item) for n in ir.walk(text.language) if type(n) is ir.Repeat)
+    # To llama.cpp, a loop that may consume nothing is left recursion.
+    if facts.may_hold(format.markers.open[:2]) or any(loop and not loop.shortest for loop in loops):
         return None
     return sum(scan_cost(ranges) * count for ranges, count in facts.positions.items())
 

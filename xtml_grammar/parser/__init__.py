@@ -1,0 +1,1 @@
+"""Parses a turn or a whole transcript, from text or ids, whole or streamed."""

@@ -1,0 +1,1 @@
+"""Renders a request as the prompt that the model reads."""

@@ -1,0 +1,192 @@
+"""One regular expression for outlines_core. Recursion, any order and counts are bounded here.
+
+outlines_core indexes the vocabulary once for each automaton state, and a regex shares nothing, so
+every copy of a free string costs a scan.
+"""
+
+from __future__ import annotations
+
+import re
+from itertools import accumulate
+
+from xtml_grammar import ir, limits
+from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.lowering.cost import scan_cost
+from xtml_grammar.lowering.members import lower_members
+from xtml_grammar.lowering.spelling import encode
+from xtml_grammar.lowering.text import expression_cost, guard, loosenings
+from xtml_grammar.regular.automaton import build_machine, machine_of
+from xtml_grammar.regular.measure import measure
+from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
+from xtml_grammar.target import Artifact, Context
+
+from ..rules import STILL_BARRED, UNCOUNTED
+
+# Before a marker's spelling, in a vocabulary where no ordinary token has it.
+PRIVATE = "\0"
+
+_WIDTH = 2
+# How often references are followed: the first depth whose result is small enough and not empty.
+_DEPTHS = (2, 1, 0, 4, 12)
+_MOST_COPIES = 4
+_TEXT_COST, _SCHEMA_COST = 700, 4000
+_MOST_NESTING = 240
+_SPELLABLE = Loss(
+    "markers", "ordinary tokens can spell them, except in `backends.outlines`", ADMITS
+)
+_NO_PRIVATE = Loss("markers", "raw text can't hold U+0000, which sets them apart", BLOCKS)
+_SHALLOW = Loss("$ref", "a regex bounds recursion, and the nesting of untyped values", BLOCKS)
+_PARENTHESIS = re.compile(r"\\.|([()])")
+
+
+def regex(root: ir.Node, context: Context) -> Artifact:
+    """Markers are spelled, so this also matches a turn's plain text."""
+    return _write(root, context, "", _SPELLABLE)
+
+
+def private_regex(root: ir.Node, context: Context) -> Artifact:
+    """For `vocabulary`, where it is token-exact."""
+    return _write(root, context, PRIVATE, _NO_PRIVATE)
+
+
+def index_cost(root: ir.Node, context: Context) -> float:
+    """Proportional to the time and memory that an index takes."""
+    return _cost(_Flattener(context, PRIVATE).flat(root, 0))
+
+
+def _write(root: ir.Node, context: Context, prefix: str, marker_loss: Loss) -> Artifact:
+    flattener = _Flattener(context, prefix)
+    flat = flattener.flat(root, 0)
+    if flat is ir.NOTHING:
+        raise TooComplex
+    text = RegexWriter(Budget(limits.MAX_REQUEST_STEPS)).write(flat)
+    steps = (1 if mark == "(" else -1 for mark in _PARENTHESIS.findall(text) if mark)
+    if max(accumulate(steps), default=0) > _MOST_NESTING // 3:
+        raise TooComplex
+    barred = (STILL_BARRED,) if context.spelled_markers else ()
+    return Artifact(text, flattener.losses | {ir.EMPTY: (marker_loss, *barred)})
+
+
+def _cost(flat: ir.Node) -> float:
+    facts = measure(flat)
+    assert facts
+    return sum(scan_cost(ranges) * count for ranges, count in facts.positions.items())
+
+
+class _Flattener:
+    """Rewrites the IR as plain regular structure."""
+
+    def __init__(self, context: Context, prefix: str) -> None:
+        self.context = context
+        self.prefix = prefix
+        self.losses: dict[ir.Node, tuple[Loss, ...]] = {}
+        self.rules: dict[str, ir.Node] = {}
+        self.done: dict[tuple[ir.Node, int], ir.Node] = {}
+        self.budget = Budget(limits.MAX_REQUEST_STEPS)
+
+    def flat(self, node: ir.Node, depth: int) -> ir.Node:
+        key = (node, 0 if isinstance(node, ir.Text | ir.Unit) else depth)
+        if key not in self.done:
+            self.budget.spend(3)
+            self.done[key] = self.rewrite(node, depth)
+        return self.done[key]
+
+    def rewrite(self, node: ir.Node, depth: int) -> ir.Node:
+        match node:
+            case ir.Sequence(items):
+                return ir.sequence(*(self.flat(item, depth) for item in items))
+            case ir.Choice(items):
+                return ir.choice(*(self.flat(item, depth) for item in items))
+            case ir.Repeat():
+                return self.repeat(node, self.flat(node.item, depth))
+            case ir.Rule(_, body) | ir.Lexeme(body):
+                return self.flat(body, depth)
+            case ir.Control(spelling):
+                return ir.literal(self.prefix + spelling)
+            case ir.Segment(text):
+                return ir.literal(text)
+            case ir.Text():
+                return self.text(node)
+            case ir.Members():
+                lowered = lower_members(node, _WIDTH)
+                self.losses[node] = lowered.losses
+                return self.flat(lowered.node, depth)
+            case ir.Machine(labels, states):
+                return self.expression([self.flat(label, depth) for label in labels], states)
+            case ir.Budgeted(text):
+                self.losses[node] = (UNCOUNTED,)
+                return self.flat(text, depth)
+            case ir.Unit():
+                return self.unit(node)
+            case ir.Reference(name):
+                if depth:
+                    return self.flat(self.rules[name], depth - 1)
+                self.losses[node] = (_SHALLOW,)
+                return ir.NOTHING
+        return node
+
+    def unit(self, node: ir.Unit) -> ir.Node:
+        self.rules.update(node.rules)
+        best = ir.NOTHING
+        for depth in _DEPTHS if node.rules else (0,):
+            if best is ir.NOTHING or (depth < _DEPTHS[0] and _cost(best) > _SCHEMA_COST):
+                flat = self.flat(node.body, depth)
+                best = best if flat is ir.NOTHING else flat
+        return best
+
+    def repeat(self, node: ir.Repeat, item: ir.Node) -> ir.Node:
+        least, most = node.least, node.most
+        if max(least, most or 0) > _MOST_COPIES and item is not ir.NOTHING:
+            affordable = max(_MOST_COPIES, int(_TEXT_COST / (_cost(item) + 0.5)))
+            if max(least, most or 0) > affordable:
+                roles = ["maxItems"] * (most is not None) + ["minItems"] * (least > affordable)
+                self.losses[node] = tuple(Loss(r, "takes too many states", ADMITS) for r in roles)
+                least, most = min(least, affordable), None
+        return ir.repeat(item, least, most)
+
+    def expression(self, labels: list[ir.Node], states: tuple[ir.State, ...]) -> ir.Node:
+        def expand(state: int) -> tuple[bool, list[tuple[ir.Node, int]]]:
+            accepting, edges = states[state]
+            return accepting, [(labels[label], target) for label, target in edges]
+
+        machine = build_machine(0, expand, self.budget)
+        return (
+            eliminate_states(machine, self.budget) if isinstance(machine, ir.Machine) else machine
+        )
+
+    def text(self, node: ir.Text) -> ir.Node:
+        for text, losses in loosenings(node):
+            try:
+                flat, more = self.attempt(text)
+                if _cost(flat) <= _TEXT_COST:
+                    self.losses[node] = losses + more
+                    return flat
+            except (TooComplex, RecursionError):
+                continue
+        raise TooComplex
+
+    def attempt(self, text: ir.Text) -> tuple[ir.Node, tuple[Loss, ...]]:
+        format, language = self.context.format, text.language
+        if (
+            isinstance(language, ir.Repeat)
+            and isinstance(language.item, ir.Chars)
+            and not language.least
+            and language.most is None
+        ):
+            text = ir.Text(ir.repeat(language.item, text.least, text.most), 0, None, text.encoding)
+        if expression_cost(text, format) is not None:
+            return encode(text.language, text.encoding, format), ()
+        if max(text.least, text.most or 0) > _MOST_NESTING // 8:
+            raise TooComplex
+        budget = Budget(limits.MAX_AUTOMATON_STEPS)
+        length = ir.repeat(ir.ANY_CHAR, text.least, text.most)
+        machine = machine_of(ir.intersection(text.language, length), budget)
+        if not isinstance(machine, ir.Machine) or len(machine.states) > _MOST_NESTING // 4:
+            raise TooComplex
+        moves, states, losses = guard(machine, text.encoding, format, False, budget)
+        labels = tuple(ir.choice(ir.chars(move.raw), move.escapes) for move in moves)
+        flat = eliminate_states(ir.Machine(labels, states), budget)
+        return flat, tuple(
+            loss._replace(role="type") if language is ir.ANY_TEXT else loss for loss in losses
+        )

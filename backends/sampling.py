@@ -1,0 +1,116 @@
+"""Draws random turns under a real engine's masks, in place of a model."""
+
+from __future__ import annotations
+
+import importlib
+import random
+import re
+from typing import Protocol
+
+from xtml_grammar import ir
+from xtml_grammar.compiler.grammar import Grammar
+from xtml_grammar.errors import SetupError, brief
+from xtml_grammar.regular.automaton import determinize, distances
+from xtml_grammar.tokenizer import Tokenizer
+
+ENGINES = ("xgrammar", "llguidance", "outlines")
+_NONZERO = re.compile(rb"[^\0]")
+_BITS = [[bit for bit in range(8) if byte >> bit & 1] for byte in range(256)]
+# After about this many tokens, a walk takes every way out.
+_PATIENCE = 600
+
+
+class Cursor(Protocol):
+    def bitmask(self) -> bytes: ...
+
+    def accept(self, token: int) -> bool: ...
+
+
+def cursor(engine: str, grammar: Grammar, tokenizer: Tokenizer) -> Cursor:
+    if engine not in ENGINES:
+        raise SetupError("engine", f"must be one of {', '.join(ENGINES)}; not {brief(engine)}")
+    found: Cursor = importlib.import_module(f"{__package__}.{engine}").Cursor(grammar, tokenizer)
+    return found
+
+
+def is_allowed(bitmask: bytes, token: int) -> bool:
+    return bool(bitmask[token >> 3] >> (token & 7) & 1)
+
+
+def allowed_tokens(bitmask: bytes, vocab_size: int) -> list[int]:
+    tokens = (8 * m.start() + bit for m in _NONZERO.finditer(bitmask) for bit in _BITS[m[0][0]])
+    return [token for token in tokens if token < vocab_size]
+
+
+class Sampler:
+    """Any allowed token can be drawn, but the longer a turn runs, the more it favours closing."""
+
+    def __init__(self, grammar: Grammar, tokenizer: Tokenizer, engine: str = "xgrammar") -> None:
+        self._grammar = grammar
+        self._tokenizer = tokenizer
+        self._engine = engine
+        self._open, close, _, self._stop = tokenizer.marker_ids(grammar.context.format)
+        self._closers = [close, *(tokenizer.encode(c)[0] for c in '}]",')]
+        self._printable = [tokenizer.encode(chr(code))[0] for code in range(0x20, 0x7F)]
+        # Chance alone would hardly write the word that a pattern is waiting for.
+        languages = {n.language: None for n in ir.walk(grammar.root) if isinstance(n, ir.Text)}
+        phrases = filter(None, map(_shortest_string, languages))
+        self._phrases = [[t for c in phrase for t in tokenizer.encode(c)] for phrase in phrases]
+
+    def sample(self, seed: int | None = None, max_tokens: int = 100_000) -> list[int]:
+        """One turn's ids, with the stop token."""
+        rng = random.Random(seed)
+        walk = cursor(self._engine, self._grammar, self._tokenizer)
+        ids: list[int] = []
+        phrase: list[int] = []
+        while len(ids) < max_tokens:
+            mask = walk.bitmask()
+            if not (phrase and is_allowed(mask, phrase[-1])):
+                use_phrase = (
+                    self._phrases and rng.random() < 0.1 and not is_allowed(mask, self._closers[0])
+                )
+                phrase = rng.choice(self._phrases)[::-1] if use_phrase else []
+            token = (
+                phrase.pop()
+                if phrase and is_allowed(mask, phrase[-1])
+                else self._draw(mask, rng, len(ids))
+            )
+            if not walk.accept(token):
+                raise SetupError(self._engine, f"refused token {token}, which its mask allowed")
+            ids.append(token)
+            if token == self._stop:
+                return ids
+        raise SetupError("max_tokens", f"the turn did not end within {max_tokens:,} tokens")
+
+    def _draw(self, mask: bytes, rng: random.Random, length: int) -> int:
+        size = self._tokenizer.vocab_size
+        closers = [token for token in self._closers if is_allowed(mask, token)]
+        if closers and is_allowed(mask, self._open):
+            return self._open if rng.random() < 0.6 * (1 - length / _PATIENCE) else closers[0]
+        printable = [token for token in self._printable if is_allowed(mask, token)]
+        if closers and rng.random() < min(0.1 + length / _PATIENCE, 0.9):
+            # Inside a string, a bracket is just text: the quote is the way out.
+            inside = len(printable) > 60 and closers[0] != self._closers[0]
+            return self._closers[3] if inside and self._closers[3] in closers else closers[0]
+        if printable and rng.random() < 0.85:
+            return rng.choice(printable)
+        guesses = (rng.randrange(size) for _ in range(20))
+        allowed = [t for t in guesses if is_allowed(mask, t)] or allowed_tokens(mask, size)
+        if not allowed:
+            raise SetupError(self._engine, "allows no token: the turn can't end")
+        return rng.choice(allowed)
+
+
+def _shortest_string(language: ir.Node) -> str:
+    machine = determinize(language).machine
+    if not isinstance(machine, ir.Machine):
+        return ""
+    remaining = distances(machine.states)
+    state, characters = 0, []
+    while remaining[state]:
+        label, state = min(machine.states[state].edges, key=lambda edge: remaining[edge[1]])
+        chars = machine.labels[label]
+        assert isinstance(chars, ir.Chars)
+        low, high = next((pair for pair in chars.ranges if pair[1] > 0x2F), chars.ranges[0])
+        characters.append(chr(min(max(low, 0x30), high)))
+    return "".join(characters)

@@ -1,0 +1,61 @@
+"""From a request and a tokenizer to xgrammar's own objects."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from xtml_grammar.errors import require
+from xtml_grammar.tokenizer import Tokenizer
+
+from ..ready import bound_grammar, stop_id
+
+_CACHE_BYTES = 512 * 2**20
+
+
+@lru_cache(8)
+def _compiler(tokenizer: Tokenizer, stop: int, vocab_size: int | None) -> Any:
+    xgrammar = require("xgrammar", "xgrammar")
+    # No character class matches these bytes, so no control token can enter text.
+    tokens = list(tokenizer.tokens)
+    for token in tokenizer.control_ids:
+        tokens[token] = b"\xff%d" % token
+    info = xgrammar.TokenizerInfo(
+        tokens, xgrammar.VocabType.RAW, vocab_size=vocab_size, stop_token_ids=[stop]
+    )
+    return xgrammar.GrammarCompiler(info, cache_limit_bytes=_CACHE_BYTES)
+
+
+def compiled_grammar(
+    request: Any, tokenizer: Tokenizer, *, vocab_size: int | None = None, **options: Any
+) -> Any:
+    """An `xgrammar.CompiledGrammar`. `vocab_size` is the model's, where its logits are padded."""
+    grammar = bound_grammar(request, tokenizer, "ebnf", options)
+    return _compiler(tokenizer, stop_id(grammar), vocab_size).compile_grammar(grammar.emit("ebnf"))
+
+
+def matcher(request: Any, tokenizer: Tokenizer, **options: Any) -> Any:
+    """An `xgrammar.GrammarMatcher` for one turn, which ends with the format's stop token."""
+    compiled = compiled_grammar(request, tokenizer, **options)
+    return require("xgrammar", "xgrammar").GrammarMatcher(compiled)
+
+
+def logits_processor(request: Any, tokenizer: Tokenizer, **options: Any) -> Any:
+    """For one call of `generate` in transformers."""
+    compiled = compiled_grammar(request, tokenizer, **options)
+    return require("xgrammar.contrib.hf", "xgrammar").LogitsProcessor(compiled)
+
+
+class Cursor:
+    """A turn in progress, as `backends.sampling` walks it."""
+
+    def __init__(self, request: Any, tokenizer: Tokenizer, **options: Any) -> None:
+        self._matcher = matcher(request, tokenizer, **options)
+        self._mask = require("xgrammar", "xgrammar").allocate_token_bitmask(1, tokenizer.vocab_size)
+
+    def bitmask(self) -> bytes:
+        self._matcher.fill_next_token_bitmask(self._mask)
+        return bytes(self._mask.numpy())
+
+    def accept(self, token: int) -> bool:
+        return bool(self._matcher.accept_token(token))

@@ -1,0 +1,79 @@
+"""Splits text or token ids into text and markers, however the input is cut into chunks."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from xtml_grammar.definition import Format, Markers
+from xtml_grammar.errors import SetupError
+
+if TYPE_CHECKING:
+    from xtml_grammar.tokenizer import Tokenizer
+
+Chunk = str | int | Iterable[int]
+
+
+@lru_cache(16)
+def marker_beginnings(markers: Markers) -> tuple[str, ...]:
+    return tuple({marker[:end]: None for marker in markers for end in range(1, len(marker))})
+
+
+class Lexer:
+    """`split` returns text, a control token, text, …, text: control tokens are at odd places."""
+
+    def __init__(self, format: Format, tokenizer: Tokenizer | None) -> None:
+        self._format = format
+        self._tokenizer = tokenizer
+        # Text that may be the beginning of a marker, or bytes that begin a character.
+        self.held = ""
+        self._bytes = b""
+
+    def split(self, chunk: Chunk) -> list[str]:
+        if not isinstance(chunk, str):
+            return self._split_ids(chunk)
+        markers = self._format.markers
+        pieces = self._format.marker_pattern.split(self.flush_bytes() + self.held + chunk)
+        last, self.held = pieces[-1], ""
+        start = last.rfind(markers.open[0])
+        if start >= 0 and last[start:] in marker_beginnings(markers):
+            pieces[-1], self.held = last[:start], last[start:]
+        return pieces
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.held or self._bytes)
+
+    def flush_bytes(self) -> str:
+        rest, self._bytes = self._bytes, b""
+        return rest.decode(errors="replace") if rest else ""
+
+    def _split_ids(self, ids: int | Iterable[int]) -> list[str]:
+        if self._tokenizer is None:
+            raise SetupError("tokenizer", "is needed to parse token ids")
+        if hasattr(ids, "tolist"):
+            ids = ids.tolist()
+        if not isinstance(ids, int | Iterable) or isinstance(ids, bytes):
+            raise SetupError("output", f"must be text or token ids, not {type(ids).__name__}")
+        tokens, control_ids = self._tokenizer.tokens, self._tokenizer.control_ids
+        pieces = []
+        run = [self.held.encode(), self._bytes]
+        self.held = ""
+        for token in (ids,) if isinstance(ids, int) else ids:
+            try:
+                spelled = tokens[token] if token >= 0 else None
+            except (IndexError, TypeError):
+                spelled = None
+            if spelled is None or token in control_ids:
+                name = "\ufffd" if spelled is None else spelled.decode(errors="replace")
+                pieces += [b"".join(run).decode(errors="replace"), name]
+                run = []
+            else:
+                run.append(spelled)
+        data = b"".join(run)
+        text, used = codecs.utf_8_decode(data, "replace", False)
+        self._bytes = data[used:]
+        pieces.append(text)
+        return pieces

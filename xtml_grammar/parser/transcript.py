@@ -1,0 +1,197 @@
+"""Parses a whole transcript back into a request: its messages, tools and options."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xtml_grammar.definition import CONTENT, REASONING, Element, Format
+from xtml_grammar.errors import brief
+from xtml_grammar.loader import default_format
+from xtml_grammar.parser.calls import Call
+from xtml_grammar.parser.lexer import Chunk, Lexer
+from xtml_grammar.parser.machine import TurnMachine
+from xtml_grammar.parser.tags import Tag, tag_reader
+from xtml_grammar.parser.turn import Turn, turn_of
+from xtml_grammar.problem import Problem, Problems
+
+if TYPE_CHECKING:
+    from xtml_grammar.tokenizer import Tokenizer
+
+
+class TurnInContext(NamedTuple):
+    turn: Turn
+    # The number of messages before it, and the options that stand right before it.
+    after_messages: int
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Transcript:
+    # A chat request that renders to this transcript.
+    request: dict[str, Any]
+    problems: Problems
+    turns: list[TurnInContext] = field(repr=False)
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return list(self.request["messages"])
+
+
+def parse_transcript(
+    transcript: Chunk, *, tokenizer: Tokenizer | None = None, format: Format | None = None
+) -> Transcript:
+    """Parse text or ids from the first message on. It may end with the generation prefix."""
+    format = format or default_format()
+    lexer = Lexer(format, tokenizer)
+    pieces = lexer.split(transcript)
+    pieces[-1] += lexer.held + lexer.flush_bytes()
+    reader = _Reader(format)
+    for message in _split_messages(pieces, format.markers.end):
+        reader.read(message)
+    request = {"messages": reader.messages, "thinking": {"type": "disabled"}} | reader.settings
+    return Transcript(request, Problems(reader.problems, "".join(pieces)), reader.turns)
+
+
+def _split_messages(pieces: list[str], end: str) -> Iterator[list[str]]:
+    start = 0
+    for index in range(1, len(pieces), 2):
+        if pieces[index] == end:
+            yield [*pieces[start : index + 1], ""]
+            start = index + 1
+    if pieces[start:] != [""]:
+        yield pieces[start:]
+
+
+class _Reader:
+    def __init__(self, format: Format) -> None:
+        self.format = format
+        self.messages: list[dict[str, Any]] = []
+        self.settings: dict[str, Any] = {}
+        self.turns: list[TurnInContext] = []
+        self.problems: list[Problem] = []
+        self.position = 0
+        self.fresh_options: dict[str, Any] = {}
+        self.calls: list[Call] = []
+        self.results = 0
+
+    def report(self, code: str, message: str, expected: str, tool: str | None = None) -> None:
+        self.problems.append(Problem(code, self.position, message, expected, tool))
+
+    def read(self, pieces: list[str]) -> None:
+        format, markers = self.format, self.format.markers
+        if pieces[0]:
+            code = "padding" if pieces[0].isspace() else "stray_text"
+            self.report(code, f"{brief(pieces[0])} stands between messages", "a start tag")
+            self.position += len(pieces[0])
+            pieces = ["", *pieces[1:]]
+        has_tag = len(pieces) > 4 and (pieces[1], pieces[3]) == (markers.open, markers.sep)
+        tag = tag_reader(format).read(pieces[2]) if has_tag else None
+        elements = (format.assistant, format.option, format.system, format.user, format.result)
+        element = next((e for e in elements if tag and e in tag.fits), None)
+        if element is format.assistant:
+            self.assistant(pieces)
+        elif tag and element:
+            if tag.is_padded or tag.is_garbled or tag.rest:
+                self.report("bad_attributes", "the start tag is badly written", "no padding")
+            self.plain(element, tag, self.body(element, pieces[4:]))
+        elif len(pieces) > 1:
+            self.report("unknown_message", "this is no message of the format", "a start tag")
+        self.position += sum(map(len, pieces))
+
+    def body(self, element: Element, pieces: list[str]) -> str:
+        markers = self.format.markers
+        ending = [markers.close, element.tag, markers.sep, "", markers.end, ""]
+        if pieces[-6:] == ending:
+            pieces = pieces[:-6]
+        else:
+            self.report("missing_end_tag", "the message is not closed", "".join(ending))
+        if any(marker in markers for marker in pieces[1::2]):
+            self.report("stray_marker", "the message holds a marker, kept as text", "plain text")
+        return "".join(pieces)
+
+    def assistant(self, pieces: list[str]) -> None:
+        machine = TurnMachine(self.format, self.format.turn_channels(True), in_transcript=True)
+        machine.consume(pieces)
+        machine.finish()
+        turn = turn_of(machine, "", False)
+        has_reasoning = pieces[6:7] == [self.format.channel(REASONING).tag]
+        if has_reasoning:
+            self.settings.setdefault("thinking", {"type": "enabled"})
+        is_prefix = len(pieces) == 9 and not machine.has_ended and not pieces[-1]
+        if is_prefix and len(turn.problems) == 1:
+            return
+        self.problems += (p._replace(position=p.position + self.position) for p in turn.problems)
+        for call in turn.calls:
+            call.position += self.position
+            call.positions = {key: at + self.position for key, at in call.positions.items()}
+        turn = Turn(
+            turn.message,
+            turn.finish_reason,
+            Problems(),
+            turn.calls,
+            turn.content_position + self.position,
+        )
+        self.turns.append(TurnInContext(turn, len(self.messages), self.fresh_options))
+        self.messages.append(turn.message)
+        self.fresh_options, self.calls, self.results = {}, turn.calls, 0
+
+    def plain(self, element: Element, tag: Tag, body: str) -> None:
+        format = self.format
+        holes = {a.hole: tag.attributes.get(a.name) for a in element.attributes if a.hole}
+        if element is format.option:
+            self.option(holes["option"], body)
+        elif element is format.result:
+            self.result(holes["tool"] or "", holes["index"], body)
+        else:
+            named = {"name": holes["name"]} if holes["name"] else {}
+            role = "user" if element is format.user else "system"
+            self.messages.append({"role": role, **named, CONTENT: body})
+
+    def result(self, tool: str, index: str | None, body: str) -> None:
+        self.results += 1
+        call = self.calls[self.results - 1] if self.results <= len(self.calls) else None
+        if call is None or call.name != tool or index != str(self.results):
+            expected = f"{brief(call.name)} with index {self.results}" if call else "no result"
+            message = f"the result of {brief(tool)} with index {index} matches no call"
+            self.report("result_mismatch", message, expected, tool)
+        identity = call.id if call and call.name == tool else "unmatched"
+        self.messages.append(
+            {"role": "tool", "tool_call_id": identity, "name": tool, CONTENT: body}
+        )
+
+    def option(self, kind: str | None, body: str) -> None:
+        for name, (own_kind, before, after) in self.format.profile.options.items():
+            fits = (
+                kind == own_kind and body.startswith(before) and body[len(before) :].endswith(after)
+            )
+            try:
+                if fits and self.apply(name, body[len(before) : len(body) - len(after)]):
+                    return
+            except (ValueError, RecursionError):
+                break
+        self.report(
+            "unknown_option", f"the {brief(kind)} message has other wording", "the profile's"
+        )
+        self.messages.append({"role": "system", CONTENT: body})
+
+    def apply(self, name: str, filling: str) -> bool:
+        if name == "more_tools":
+            self.messages.append({"role": "system", "tools": json.loads(filling)})
+        elif name == "tools":
+            self.settings["tools"] = json.loads(filling)
+        elif name == "effort":
+            self.settings["thinking"] = {"type": "enabled", "effort": filling}
+        elif name == "json_schema":
+            spec = {"name": "answer", "schema": json.loads(filling)}
+            self.fresh_options["response_format"] = {"type": name, name: spec}
+        elif filling:
+            return False
+        elif name == "json_object":
+            self.fresh_options["response_format"] = {"type": name}
+        else:
+            self.fresh_options["tool_choice"] = name
+        self.settings |= self.fresh_options
+        return True

@@ -1,0 +1,61 @@
+"""Faults in a model's output, as the parser and the validator report them."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from xtml_grammar.errors import brief
+
+_CONTEXT = 36
+
+
+class Problem(NamedTuple):
+    # Stable; docs/validation.md lists them.
+    code: str
+    # The offset in the output's text, in characters. Ids count as the text that they decode to.
+    position: int
+    message: str
+    expected: str
+    tool: str | None = None
+    # A JSON pointer into the call's arguments or into the answer.
+    pointer: str | None = None
+
+    def __str__(self) -> str:
+        tool = "" if self.tool is None else f" in {brief(self.tool)}"
+        pointer = f" at {brief(self.pointer)}" if self.pointer else ""
+        return printable(f"{self.code}{tool}{pointer}: {self.message}; expected {self.expected}")
+
+    def excerpt(self, text: str) -> str:
+        """The text around the problem on one line, and a caret under the place."""
+        before = printable(text[max(self.position - _CONTEXT, 0) : self.position])
+        after = printable(text[self.position : self.position + _CONTEXT])
+        width = sum(_columns(character) for character in before)
+        return f"{before}{after}\n{' ' * width}^"
+
+
+class Problems(list[Problem]):
+    """A plain list that also knows the text, so that a notebook can mark the faults in it."""
+
+    def __init__(self, problems: Iterable[Problem] = (), text: str = "") -> None:
+        super().__init__(problems)
+        self.text = text
+
+    def _repr_html_(self) -> str:
+        from xtml_grammar.display.text import problems_html
+
+        return problems_html(self)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Text that a terminal shows and never obeys."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def _columns(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
