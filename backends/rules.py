@@ -27,6 +27,7 @@ Options = tuple[str, ...]
 UNCOUNTED = Loss("thinking_budget", "this engine can't count tokens", ADMITS)
 STILL_BARRED = Loss("spelled_markers", "this engine can't tell them from the real ones", BLOCKS)
 _ONLY_NAMES = re.compile(r"[\w -]*")
+_HAS_TOKEN = re.compile(r"Token\(|<\[")
 _MOST_DISTRIBUTED = 8
 
 
@@ -163,16 +164,15 @@ class RuleWriter(ABC):
     def sequence(self, items: tuple[ir.Node, ...]) -> Options:
         parts = [self.options(item) for item in items]
         forks = [i for i, options in enumerate(parts) if len(options) > 1]
-        # One small choice is multiplied out, which saves it a rule of its own.
-        fork = forks[0] if len(forks) == 1 and len(parts[forks[0]]) <= _MOST_DISTRIBUTED else -1
-        terms = [options[0] for options in parts]
+        if len(forks) == 1 and len(parts[forks[0]]) <= _MOST_DISTRIBUTED:
+            # One small choice is multiplied out, which saves it a rule, unless that copies tokens.
+            before, after = parts[: forks[0]], parts[forks[0] + 1 :]
+            head, tail = (" ".join(p[0] for p in side if p[0]) for side in (before, after))
+            if not _HAS_TOKEN.search(head + tail):
+                return tuple(" ".join(filter(None, (head, o, tail))) for o in parts[forks[0]])
         for position in forks:
-            if position != fork:
-                terms[position] = self.term(items[position])
-        if fork < 0:
-            return (" ".join(filter(None, terms)),)
-        before, after = terms[:fork], terms[fork + 1 :]
-        return tuple(" ".join(filter(None, (*before, o, *after))) for o in parts[fork])
+            parts[position] = (self.define("any", parts[position]),)
+        return (" ".join([options[0] for options in parts if options[0]]),)
 
     def repeat(self, node: ir.Repeat) -> Options:
         if node.least > 1 or node.most is not None:

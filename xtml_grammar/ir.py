@@ -9,13 +9,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.charset import Charset
 
-_nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _NodeType = TypeVar("_NodeType", bound=type)
+
+
+class _Entry(ref["Node"]):
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+_nodes: dict[tuple[Any, ...], _Entry] = {}
+
+
+def _forget(entry: _Entry, nodes: dict[tuple[Any, ...], _Entry] = _nodes) -> None:
+    if nodes.get(entry.key) is entry:
+        nodes.pop(entry.key, None)
 
 
 class _HashConsed(type):
@@ -23,19 +35,25 @@ class _HashConsed(type):
 
         def __call__(cls, *fields):
             key = (cls, *fields)
-            node = _nodes.get(key)
+            entry = _nodes.get(key)
+            node = entry and entry()
             if node is None:
-                node = _nodes.setdefault(key, super().__call__(*fields))
+                # Two threads may each make a node here. That costs sharing, never correctness.
+                node = super().__call__(*fields)
+                entry = _Entry(node, _forget)
+                entry.key = key
+                _nodes[key] = entry
             return node
 
 
 class Node(metaclass=_HashConsed):
-    pass
+    __slots__ = ("__weakref__",)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def _node(cls: _NodeType) -> _NodeType:
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    # Frozen for the type checker only: a frozen dataclass is three times slower to make.
+    return dataclass(eq=False, repr=False, slots=True)(cls)
 
 
 # Regular structure

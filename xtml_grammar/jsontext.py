@@ -96,10 +96,10 @@ def thaw(data: bytes, field: str) -> Any:
         raise RequestError(field, f"is not JSON: {error}") from None
 
 
-def sorted_text(value: Any, field: str) -> str:
+def sorted_text(data: bytes, field: str) -> str:
     """Compact, with keys sorted at every depth, as a prompt shows tools and schemas."""
     try:
-        return _compact_sorted(value)
+        return _compact_sorted(thaw(data, field))
     except RecursionError:
         raise RequestError(field, "is nested too deeply") from None
 

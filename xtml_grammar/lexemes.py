@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import tomllib
 from functools import cache
 
@@ -30,11 +29,7 @@ COMMA, COLON = (
 @cache
 def format_language(name: str) -> ir.Node:
     """The one definition of a format, which grammars enforce and the validator asserts."""
-    return parse_pattern(_expand(name))
-
-
-def _expand(name: str) -> str:
-    if name in _TABLES["classes"]:
-        return str(_TABLES["classes"][name])
     pattern = _TABLES["formats"].get(name) or _TABLES["parts"][name]
-    return "(?:" + re.sub(r"<([\w-]+)>", lambda part: _expand(part[1]), pattern) + ")"
+    for label, characters in _TABLES["classes"].items():
+        pattern = pattern.replace(f"<{label}>", characters)
+    return parse_pattern(pattern, format_language)

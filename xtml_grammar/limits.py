@@ -28,6 +28,8 @@ class Budget:
     def __init__(self, steps: int) -> None:
         self.steps = steps
         self.spent = 0
+        # Cached work is charged once, as if it had been done here.
+        self.paid_for: set[object] = set()
 
     def spend(self, steps: int) -> None:
         self.spent += steps

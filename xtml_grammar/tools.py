@@ -28,16 +28,18 @@ class ToolList:
     """One `tools` field. Equal fields share one object, which later caches take as their key."""
 
     tools: dict[str, Tool]
-    declarations: list[dict[str, Any]]
+    # The tools in OpenAI's chat form, as JSON text.
+    declarations: bytes
     field: str
-    size: int
 
     @cached_property
     def prompt_json(self) -> str:
         return jsontext.sorted_text(self.declarations, self.field)
 
 
-_lists: WeightedCache[ToolList] = WeightedCache(16_000_000, lambda tools: tools.size + 1000)
+_lists: WeightedCache[ToolList] = WeightedCache(
+    16_000_000, lambda found: len(found.declarations) + 1000
+)
 
 
 def read_tools(tools: Any, field: str, late: bool = False) -> ToolList:
@@ -68,7 +70,7 @@ def _read_list(data: bytes, field: str, late: bool) -> ToolList:
             raise RequestError(f"{place}.name", f"the tool {brief(tool.name)} is declared twice")
         tools[tool.name] = tool
         declarations.append(declaration)
-    return ToolList(tools, declarations, field, len(data))
+    return ToolList(tools, jsontext.freeze(declarations, field), field)
 
 
 def _as_chat_tool(entry: Any, place: str, late: bool) -> tuple[dict[str, Any], str, str]:

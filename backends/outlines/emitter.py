@@ -31,7 +31,9 @@ _WIDTH = 2
 _DEPTHS = (2, 1, 0, 4, 12)
 _MOST_COPIES = 4
 _TEXT_COST, _SCHEMA_COST = 700, 4000
-_MOST_NESTING = 240
+_MOST_STATES = 400
+# Rust's regex parser takes 250 levels, and a group with a choice in it is three.
+_MOST_GROUP_DEPTH = 80
 _SPELLABLE = Loss(
     "markers", "ordinary tokens can spell them, except in `backends.outlines`", ADMITS
 )
@@ -61,11 +63,15 @@ def _write(root: ir.Node, context: Context, prefix: str, marker_loss: Loss) -> A
     if flat is ir.NOTHING:
         raise TooComplex
     text = RegexWriter(Budget(limits.MAX_REQUEST_STEPS)).write(flat)
-    steps = (1 if mark == "(" else -1 for mark in _PARENTHESIS.findall(text) if mark)
-    if max(accumulate(steps), default=0) > _MOST_NESTING // 3:
+    if _group_depth(text) > _MOST_GROUP_DEPTH:
         raise TooComplex
     barred = (STILL_BARRED,) if context.spelled_markers else ()
     return Artifact(text, flattener.losses | {ir.EMPTY: (marker_loss, *barred)})
+
+
+def _group_depth(text: str) -> int:
+    steps = (1 if mark == "(" else -1 for mark in _PARENTHESIS.findall(text) if mark)
+    return max(accumulate(steps), default=0)
 
 
 def _cost(flat: ir.Node) -> float:
@@ -159,7 +165,8 @@ class _Flattener:
         for text, losses in loosenings(node):
             try:
                 flat, more = self.attempt(text)
-                if _cost(flat) <= _TEXT_COST:
+                depth = _group_depth(RegexWriter(Budget(limits.MAX_AUTOMATON_STEPS)).write(flat))
+                if _cost(flat) <= _TEXT_COST and depth <= _MOST_GROUP_DEPTH // 2:
                     self.losses[node] = losses + more
                     return flat
             except (TooComplex, RecursionError):
@@ -177,12 +184,12 @@ class _Flattener:
             text = ir.Text(ir.repeat(language.item, text.least, text.most), 0, None, text.encoding)
         if expression_cost(text, format) is not None:
             return encode(text.language, text.encoding, format), ()
-        if max(text.least, text.most or 0) > _MOST_NESTING // 8:
+        if max(text.least, text.most or 0) > _MOST_STATES:
             raise TooComplex
         budget = Budget(limits.MAX_AUTOMATON_STEPS)
         length = ir.repeat(ir.ANY_CHAR, text.least, text.most)
         machine = machine_of(ir.intersection(text.language, length), budget)
-        if not isinstance(machine, ir.Machine) or len(machine.states) > _MOST_NESTING // 4:
+        if not isinstance(machine, ir.Machine) or len(machine.states) > _MOST_STATES:
             raise TooComplex
         moves, states, losses = guard(machine, text.encoding, format, False, budget)
         labels = tuple(ir.choice(ir.chars(move.raw), move.escapes) for move in moves)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
+import os
 import re
 from functools import lru_cache
 
-from xtml_grammar import ir
+from xtml_grammar import ir, jsontext
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget
 from xtml_grammar.lowering.hints import hinted_and_last
 from xtml_grammar.lowering.text import is_free, lower_text
@@ -17,7 +17,10 @@ from xtml_grammar.target import Artifact, Context
 from ..rules import Options, RuleWriter
 
 _RULE_NAME = re.compile(r"_[0-9a-f]{14}")
-_quote = json.encoder.encode_basestring
+_SURROGATES = ((0xD800, 0xDFFF),)
+_LEADING_TOKEN = re.compile(r"Token\(\d+\) ")
+# A rule costs xgrammar about as much as this many states.
+_STATES_PER_RULE = 3
 
 
 def ebnf(root: ir.Node, context: Context) -> Artifact:
@@ -27,12 +30,12 @@ def ebnf(root: ir.Node, context: Context) -> Artifact:
 def structural_tag(root: ir.Node, context: Context) -> Artifact:
     text, losses = ebnf(root, context)
     tag = {"type": "structural_tag", "format": {"type": "grammar", "grammar": text}}
-    return Artifact(json.dumps(tag, ensure_ascii=False), losses)
+    return Artifact(jsontext.encode(tag).decode(), losses)
 
 
 @lru_cache(512)
 def _regex(node: ir.Node) -> str:
-    return f"Regex({_quote(RegexWriter(Budget(MAX_SCHEMA_STEPS)).write(node))})"
+    return f"Regex({jsontext.quote(RegexWriter(Budget(MAX_SCHEMA_STEPS)).write(node))})"
 
 
 class _Ebnf(RuleWriter):
@@ -41,7 +44,7 @@ class _Ebnf(RuleWriter):
 
     def literal(self, text: str) -> str:
         # The lexer cuts a string short at a NUL, even an escaped one.
-        return f" {character_class(((0, 0),))} ".join(map(_quote, text.split("\0")))
+        return f" {character_class(((0, 0),))} ".join(map(jsontext.quote, text.split("\0")))
 
     def chars(self, node: ir.Chars) -> str:
         return character_class(node.ranges)
@@ -65,19 +68,42 @@ class _Ebnf(RuleWriter):
         That is a counted negative class, followed by an ASCII byte outside the class.
         """
         ranges, last = hinted_and_last(node.ranges)
-        run = f"[^{class_items(charset.invert(ranges))}]{{0,{node.count}}}"
-        return (self.define("hint", ("", f"{run} {self.literal(last)} {NEVER}")),)
+        run = f"[^{class_items(charset.union(charset.invert(ranges), _SURROGATES))}]{{0,{node.count}}}"
+        return ("", self.define("hint", (f"{run} {self.literal(last)} {self.never()}",)))
+
+    def never(self) -> str:
+        return self.define("never", (NEVER,))
 
     def rule(self, node: ir.Rule) -> str:
         if isinstance(node.body, ir.Fused):
             return self.define(node.name, (_regex(node.body.body),), node.follow)
         if isinstance(node.body, ir.Machine):
             return super().rule(node)
-        options = self.options(node.body)
+        options = self.factored(self.options(node.body))
         if all(options) and not any(map(_RULE_NAME.search, options)):
             # xgrammar would copy a rule that names no other into its users, states and all.
-            options += (self.define("never", (NEVER,)),)
+            options += (self.never(),)
         return self.define(node.name, options, node.follow)
+
+    def factored(self, options: Options) -> Options:
+        """xgrammar merges common prefixes of bytes by itself, but not those of tokens."""
+        if len(options) <= _STATES_PER_RULE:
+            return options
+        groups: dict[str, list[str]] = {}
+        for option in options:
+            first = _LEADING_TOKEN.match(option)
+            groups.setdefault(first[0] if first else "", []).append(option)
+        result = groups.pop("", [])
+        for group in groups.values():
+            shared = end = 0
+            common = os.path.commonprefix(group)
+            while found := _LEADING_TOKEN.match(common, end):
+                shared, end = shared + 1, found.end()
+            if shared * (len(group) - 1) > _STATES_PER_RULE:
+                rest = self.factored(tuple(option[end:] for option in group))
+                group = [common[:end] + self.define("any", rest)]
+            result += group
+        return tuple(result)
 
     def line(self, name: str, body: str, follow: ir.Node | None) -> str:
         if follow is None:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from xtml_grammar import ir
+from xtml_grammar.caching import WeightedCache
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.objects import ObjectCompiler
 from xtml_grammar.compiler.values import Values, pointer_of
 from xtml_grammar.relaxation import BLOCKS, Loss
 from xtml_grammar.schema.shapes import Object, Shape, String, Term, type_name
+
+_BARE_TYPES = {("string",), ("integer",), ("number",), ("boolean",)}
+_leaves: WeightedCache[ir.Node] = WeightedCache(64, lambda _: 1)
 
 
 def arguments_node(term: Term, values: Values, envelope: Envelope, spelled: bool) -> ir.Node:
@@ -43,17 +47,30 @@ class _Arguments:
     def value(self, term: Term) -> ir.Node:
         """The rest of an argument after its key: the type attribute, tied to a value of it."""
         if term not in self._typed:
-            envelope, pointer = self._envelope, pointer_of(term)
-            by_type: dict[str, list[Shape]] = {}
-            for shape in self._values.shapes(term):
-                by_type.setdefault(type_name(shape), []).append(shape)
-            options = (
-                ir.sequence(envelope.types[name], self._bodies(shapes, pointer))
-                for name, shapes in by_type.items()
-            )
-            typed = ir.sequence(envelope.before_type, ir.choice(*options), envelope.argument_end)
-            self._typed[term] = self._values.explained(term, ir.rule("typed", typed))
+            self._typed[term] = self._known_leaf(term) or self._compile(term)
         return self._typed[term]
+
+    def _known_leaf(self, term: Term) -> ir.Node | None:
+        """Most arguments are a bare type, which is the same node in every tool."""
+        if len(term) != 1 or term[0].negated or term[0].schema.ignored:
+            return None
+        keywords, values = term[0].schema.keywords, self._values
+        if len(keywords) != 1 or keywords.get("type") not in _BARE_TYPES:
+            return None
+        key = (self._envelope, keywords["type"], values.bare_integers)
+        return _leaves.get(key, lambda: self._compile(term))
+
+    def _compile(self, term: Term) -> ir.Node:
+        envelope, pointer = self._envelope, pointer_of(term)
+        by_type: dict[str, list[Shape]] = {}
+        for shape in self._values.shapes(term):
+            by_type.setdefault(type_name(shape), []).append(shape)
+        options = (
+            ir.sequence(envelope.types[name], self._bodies(shapes, pointer))
+            for name, shapes in by_type.items()
+        )
+        typed = ir.sequence(envelope.before_type, ir.choice(*options), envelope.argument_end)
+        return self._values.explained(term, ir.rule("typed", typed))
 
     def _bodies(self, shapes: list[Shape], pointer: str) -> ir.Node:
         strings = [shape for shape in shapes if isinstance(shape, String)]

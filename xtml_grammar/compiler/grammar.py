@@ -115,7 +115,7 @@ def compile_request(
     def build() -> tuple[Grammar, int]:
         turn = compile_turn(checked, chosen, tokenizer is not None)
         weight = 10_000 + sum(schema.steps for _, schema in turn.schemas)
-        weight += sum(tools.size for tools in checked.tool_lists.values())
+        weight += sum(len(tools.declarations) for tools in checked.tool_lists.values())
         weight += len(checked.prefill.text) if checked.prefill else 0
         return Grammar(turn, context, chosen), weight
 

@@ -12,6 +12,7 @@ from xtml_grammar.schema.shapes import String, lower_limit
 
 # An expression with up to this many positions needs no automaton to be known as harmless.
 _SMALL_EXPRESSION = 1000
+_SHORT_RUN = 8
 
 
 def text_node(
@@ -45,10 +46,10 @@ def _simplify(
     """Move the count of a pattern like ^[a-z]{1,255}$ into the bounds, and drop idle bounds."""
     loose = []
     for part in parts:
-        counted = isinstance(part, ir.Repeat) and max(part.least, part.most or 0) > 8
-        if counted and isinstance(part, ir.Repeat) and isinstance(part.item, ir.Chars):
-            least, most = max(least, part.least), lower_limit(most, part.most)
-            part = ir.repeat(part.item)
+        match part:
+            case ir.Repeat(ir.Chars() as item, low, high):
+                if item is ir.ANY_CHAR or max(low, high or 0) > _SHORT_RUN:
+                    least, most, part = max(least, low), lower_limit(most, high), ir.repeat(item)
         loose.append(part)
     for facts in filter(None, map(measure, loose)):
         if most is None or least <= most:

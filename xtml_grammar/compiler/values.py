@@ -57,7 +57,7 @@ class Values:
         self.sites: dict[ir.Node, list[Site]] = {}
         self.references: dict[Term, ir.Reference] = {}
         self.last_failure = ""
-        self._bare_integers = document.bare_integers
+        self.bare_integers = document.bare_integers
         self._name = name
         self._nodes: dict[Term, ir.Node] = dict.fromkeys(dead, ir.NOTHING)
         self._failures = dict(dead)
@@ -126,16 +126,14 @@ class Values:
 
     def number(self, shape: Number, pointer: str) -> ir.Node:
         try:
-            return number_node(shape, self._bare_integers, self.budget)
+            return number_node(shape, self.bare_integers, self.budget)
         except TooComplex:
             self.budget.spend(0)
         self.lose(
             Loss("multipleOf", "needs too large an automaton", ADMITS), pointer, shape.origins
         )
         step = 1 if shape.step and shape.step.denominator == 1 else None
-        return number_node(
-            shape._replace(step=step, not_steps=()), self._bare_integers, self.budget
-        )
+        return number_node(shape._replace(step=step, not_steps=()), self.bare_integers, self.budget)
 
     def text(self, shape: String, encoding: ir.Encoding, pointer: str) -> ir.Node:
         markers, _, length_limit = self.settings

@@ -1,4 +1,4 @@
-"""Bounds the number of edges that a machine takes, with rules that grow as the bound's logarithm."""
+"""Bounds how many edges a machine takes, with rules that grow as the bound's logarithm."""
 
 from __future__ import annotations
 
@@ -9,86 +9,100 @@ from xtml_grammar import ir
 from xtml_grammar.limits import Budget
 
 Edges = list[tuple[ir.Node, int]]
-_RADIX = 4
-_RULE_STEPS = 25
-# Edges are told the room that is left up to this much; beyond it, just that there is this much.
+# Few tokens are longer than this.
 HORIZON = 32
-_RENEWAL = 16
+# A block is built for one of these: the least number of edges that may still follow it.
+_ROOMS = (128, HORIZON, 0)
+# A hint is given anew after this many edges: far from the bound, and near it.
+_RENEWAL, _NEAR_RENEWAL = 16, 4
+_RULE_STEPS = 25
 
 
 class Counter:
-    """`edges(state, room)` gives a state's edges when at least `room` more may follow them.
+    """`edges(state, room)` gives a state's edges where at least `room` more may follow them.
 
-    `hint(state, room)` is put wherever a stretch starts. The last `horizon` edges are a plain chain.
+    `hint(state, room)` is put at the start, and then again before it can run out.
     """
 
     def __init__(
         self,
         accepting: list[bool],
         edges: Callable[[int, int], Edges],
-        hint: Callable[[int, int], ir.Node],
-        horizon: int,
+        hint: Callable[[int, int], ir.Node] | None,
         budget: Budget,
-        follow: ir.Node | None = None,
     ) -> None:
         self._accepting = accepting
-        self._edges = cache(edges)
+        self._edges = edges
         self._hint = hint
-        self._horizon = horizon
         self._budget = budget
-        self._follow = follow
         self._exactly = cache(self._build_exactly)
-        self._between = cache(self._build_between)
+        self._within = cache(self._build_within)
+        self._up_to_bound = cache(self._build_up_to_bound)
 
     def counted(self, least: int, most: int) -> ir.Node:
-        return ir.sequence(self._hint(0, most), self._between(0, least, most, True))
+        if not self._hint:
+            return self._within(0, least, most, 0)
+        return ir.sequence(self._hint(0, most), self._up_to_bound(0, least, most))
 
-    def _build_exactly(self, state: int, count: int) -> Edges:
+    def _build_exactly(self, state: int, count: int, room: int) -> Edges:
         """The paths of `count` edges, by the state that they end in."""
         paths: dict[int, list[ir.Node]] = {}
         if count == 1:
-            for label, target in self._edges(state, self._horizon):
+            for label, target in self._edges(state, room):
                 paths.setdefault(target, []).append(label)
         else:
             block = _largest_power(count - 1)
-            for head, middle in self._exactly(state, block):
-                for tail, target in self._exactly(middle, count - block):
+            for head, middle in self._exactly(state, block, room):
+                for tail, target in self._exactly(middle, count - block, room):
                     paths.setdefault(target, []).append(ir.sequence(head, tail))
         self._budget.spend(sum(_RULE_STEPS + 3 * len(options) for options in paths.values()))
-        hint = self._hint(state, self._horizon) if count == _RENEWAL else ir.EMPTY
+        hint = self._hint(state, room) if self._hint and count == _RENEWAL else ir.EMPTY
         joined = [(ir.sequence(hint, ir.choice(*options)), end) for end, options in paths.items()]
-        if count == 1 or count != _largest_power(count):
-            return joined
-        return [(ir.rule("block", path), end) for path, end in joined]
+        return [(_named(path) if count > 1 else path, end) for path, end in joined]
 
-    def _build_between(self, state: int, least: int, most: int, is_last: bool) -> ir.Node:
-        """`least` to `most` edges, then the end. Unless `is_last`, more would have been allowed."""
-        self._budget.spend(_RULE_STEPS)
-        stop = ir.EMPTY if self._accepting[state] and not least else ir.NOTHING
+    def _build_within(self, state: int, least: int, most: int, room: int) -> ir.Node:
+        """`least` to `most` edges, then the end."""
         if most == 0 or least > most:
-            return stop
-        reserved = self._horizon if is_last else 0
-        is_near = is_last and most - reserved < (_RENEWAL if reserved else 0)
-        if is_near:
-            block, paths = 1, self._edges(state, most - 1)
-        else:
-            block = _largest_power(most - reserved)
-            paths = self._exactly(state, block)
-            stop = self._between(state, least, block - 1, False)
-        options = [stop]
-        for path, target in paths:
-            left = most - block
-            rest = self._between(target, max(least - block, 0), left, is_last)
-            enters_chain = is_last and not is_near and left - reserved < _RENEWAL
-            options.append(
-                ir.sequence(path, self._hint(target, left) if enters_chain else ir.EMPTY, rest)
-            )
-        body = ir.choice(*options)
-        return ir.rule("counted", body, self._follow) if is_near else body
+            return ir.EMPTY if self._accepting[state] and not least else ir.NOTHING
+        block = _largest_power(most)
+
+        def rest(target: int) -> ir.Node:
+            return self._within(target, max(least - block, 0), most - block, room)
+
+        return self._either_side(state, least, block, room, rest)
+
+    def _build_up_to_bound(self, state: int, least: int, most: int) -> ir.Node:
+        """As `_within`, with blocks that know how much room follows them, and so give hints."""
+        if most < _NEAR_RENEWAL:
+            return self._within(state, least, most, 0)
+        # The odd part goes first, so that different bounds soon share their rules.
+        room = next(room for room in _ROOMS if most > room)
+        block = (most - room) & -(most - room)
+        block = block if room else min(block, _NEAR_RENEWAL)
+        left = most - block
+
+        def rest(target: int) -> ir.Node:
+            hint = self._hint(target, left) if self._hint and left <= HORIZON else ir.EMPTY
+            return ir.sequence(hint, self._up_to_bound(target, max(least - block, 0), left))
+
+        return self._either_side(state, least, block, room, rest)
+
+    def _either_side(
+        self, state: int, least: int, block: int, room: int, rest: Callable[[int], ir.Node]
+    ) -> ir.Node:
+        """End short of `block` edges, or take them all and go on."""
+        self._budget.spend(_RULE_STEPS)
+        short = self._within(state, least, block - 1, room)
+        paths = self._exactly(state, block, room)
+        return _named(ir.choice(short, *(ir.sequence(path, rest(end)) for path, end in paths)))
+
+
+def _named(node: ir.Node) -> ir.Node:
+    return ir.rule("counted", node) if isinstance(node, ir.Choice | ir.Sequence) else node
 
 
 def _largest_power(limit: int) -> int:
-    return int(_RADIX ** ((limit.bit_length() - 1) // (_RADIX.bit_length() - 1)))
+    return 1 << limit.bit_length() - 1
 
 
 @lru_cache(1024)
@@ -101,8 +115,8 @@ def lower_repeat(node: ir.Repeat) -> ir.Node:
         for _ in range((node.most or node.least) - node.least):
             tail = ir.rule("run", ir.optional(ir.sequence(item, tail)))
         return ir.sequence(*[item] * node.least, tail)
-    item = ir.rule("item", item) if not isinstance(item, ir.Rule) else item
-    counter = Counter([True], lambda *_: [(item, 0)], lambda *_: ir.EMPTY, 0, Budget(10**9))
+    item = item if isinstance(item, ir.Rule) else ir.rule("item", item)
+    counter = Counter([True], lambda *_: [(item, 0)], None, Budget(10**9))
     if node.most is None:
         return ir.sequence(counter.counted(node.least, node.least), ir.repeat(item))
     return counter.counted(node.least, node.most)

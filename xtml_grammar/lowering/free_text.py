@@ -14,18 +14,20 @@ from xtml_grammar.regular.charset import Charset
 
 
 class FreeText(NamedTuple):
-    # Both are non-empty. `opened` begins with the markers' first character.
+    any: ir.Node
     some: ir.Node
+    # Text that begins with the markers' first character.
     opened: ir.Node
 
 
-def free_expression(encoding: ir.Encoding, format: Format, barred: tuple[str, ...]) -> FreeText:
-    """Plain expressions for the text without any of `barred`, which share a unique first character."""
+@lru_cache(64)
+def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
+    if encoding is ir.Encoding.ATTRIBUTE:
+        return _free_attribute(format)
     raw, escapes = spell(charset.ALL, encoding, format)
-    first = barred[0][0]
+    first = format.markers.open[0]
     ordinary = charset.subtract(raw, charset.of(first))
-    letters = charset.intersect(ordinary, charset.of("".join(barred)))
-    other = ir.choice(ir.chars(ordinary), escapes)
+    letters = charset.intersect(ordinary, charset.of("".join(format.markers)))
 
     def branches(rests: list[str]) -> Iterator[tuple[ir.Node, list[str]]]:
         for letter in dict.fromkeys(rest[0] for rest in rests):
@@ -42,24 +44,44 @@ def free_expression(encoding: ir.Encoding, format: Format, barred: tuple[str, ..
         wrong = charset.subtract(letters, charset.of("".join(rest[0] for rest in rests)))
         return ir.choice(ir.chars(wrong), *(ir.sequence(c, broken(d)) for c, d in branches(rests)))
 
-    rests = [marker[1:] for marker in barred]
+    rests = [marker[1:] for marker in format.markers]
+    other = ir.choice(ir.chars(ordinary), escapes)
     foreign = ir.choice(ir.chars(charset.subtract(ordinary, letters)), escapes)
     leaves = ir.choice(ir.sequence(begun(rests), foreign), broken(rests))
     stretch = ir.choice(begun(rests), ir.sequence(leaves, ir.repeat(other)))
     opened = ir.repeat(ir.sequence(ir.literal(first), stretch), 1)
-    return FreeText(ir.choice(ir.repeat(other, 1), ir.sequence(ir.repeat(other), opened)), opened)
+    some = ir.sequence(ir.repeat(other), ir.choice(other, opened))
+    # These rules don't recurse, so xgrammar keeps their masks from one grammar to the next.
+    name, follow = f"{encoding.value}_text", after_text(encoding, format)
+    some, opened = (ir.Rule(name, ir.Fused(body), follow) for body in (some, opened))
+    return FreeText(ir.rule("any_text", ir.optional(some)), some, opened)
 
 
-@lru_cache(64)
-def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
-    """The shared rules. They don't recurse, so xgrammar keeps their masks from grammar to grammar."""
-    follow = after_text(encoding, format)
-    expressions = free_expression(encoding, format, format.markers)
-    return FreeText(*(ir.Rule(f"{encoding.value}_text", ir.Fused(e), follow) for e in expressions))
+def _free_attribute(format: Format) -> FreeText:
+    """An undeclared key. Barring the markers' first two characters compiles ten times faster."""
+
+    def without(characters: str) -> ir.Node:
+        ranges = charset.invert(charset.of(characters))
+        return spell(ranges, ir.Encoding.ATTRIBUTE, format).node
+
+    opening = format.markers.open[:2]
+    follow = ir.chars(charset.of(opening[0] + format.quote[0]))
+    plain = ir.Rule("attribute_text", ir.Fused(ir.repeat(without(opening[0]))), follow)
+    firsts = ir.repeat(ir.literal(opening[0]), 1)
+    resumed = ir.sequence(firsts, character(without(opening)), plain)
+    rest = ir.rule("any_text", ir.sequence(ir.repeat(resumed), ir.optional(firsts)))
+    opened = ir.choice(firsts, ir.sequence(resumed, rest))
+    some = ir.choice(ir.sequence(character(without(opening[0])), plain, rest), opened)
+    return FreeText(ir.rule("any_text", ir.sequence(plain, rest)), some, opened)
 
 
-def any_free_text(encoding: ir.Encoding, format: Format) -> ir.Node:
-    return ir.rule("any_text", ir.optional(free_text(encoding, format).some))
+def character(spellings: ir.Node) -> ir.Node:
+    """A shared rule for one character. It compiles fast, but longer tokens are checked each step."""
+    if spellings is ir.NOTHING:
+        return spellings
+    return ir.rule(
+        "character", spellings if isinstance(spellings, ir.Chars) else ir.Fused(spellings)
+    )
 
 
 def _parts(ranges: Charset) -> list[Charset]:
@@ -95,6 +117,6 @@ def into_free_text(
     usable = charset.subtract(spell(within, encoding, format).raw, first)
     parts = _parts(within)
     if not ranges or not parts or (ranges == usable and within != charset.ALL):
-        return ir.rule("onward", ir.sequence(ir.chars(ranges), any_free_text(encoding, format)))
+        return ir.rule("onward", ir.sequence(ir.chars(ranges), free_text(encoding, format).any))
     pieces = [into_free_text(charset.intersect(ranges, p), encoding, format, p) for p in parts]
     return ir.choice(*pieces) if within != charset.ALL else ir.rule("onward", ir.choice(*pieces))

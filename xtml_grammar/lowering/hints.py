@@ -12,6 +12,8 @@ from xtml_grammar.regular.charset import Charset
 # Classes that start fewer tokens than this cost are checked quickly enough without a hint.
 _WORTH_MS = 0.25
 _ENDLESS = 2**30
+# Longer hints are rounded down, so that they share their rules.
+_EXACT_UP_TO = 15
 
 
 class Hints:
@@ -43,8 +45,10 @@ class Hints:
             self._runs = [run if run == _ENDLESS else 0 for run in self._runs]
 
     def at(self, state: int, room: int) -> ir.Node:
-        count = min(self._runs[state], room - self._to_finish) - 1
-        return ir.Hint(self._ranges, count) if count > 1 else ir.EMPTY
+        count = min(self._runs[state], room - self._to_finish)
+        if count > _EXACT_UP_TO:
+            count -= count % 8
+        return ir.Hint(self._ranges, count - 1) if count > 2 else ir.EMPTY
 
     def outlasts(self, state: int, previous: int) -> bool:
         """Whether a hint in `state` would reach further than one given a character earlier."""
@@ -53,8 +57,10 @@ class Hints:
 
 def hinted_and_last(ranges: Charset) -> tuple[Charset, str]:
     """A hint is a run of the first set, closed by the second: an ASCII character, rare if possible."""
-    in_ascii = charset.intersect(ranges, charset.ASCII)
-    last = chr((charset.subtract(in_ascii, charset.LOWER) or in_ascii)[-1][1])
+    by_rarity = (charset.of("\x7f"), charset.DIGIT, charset.UPPER, charset.ASCII)
+    last = next(
+        chr(found[-1][1]) for part in by_rarity if (found := charset.intersect(ranges, part))
+    )
     return charset.subtract(ranges, charset.of(last)), last
 
 

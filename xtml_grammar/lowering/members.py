@@ -38,6 +38,8 @@ class _Layout(NamedTuple):
 
 def joined(members: list[ir.Member]) -> ir.Node:
     """Any one of `members`. Those with the same value share it."""
+    if len(members) == 1:
+        return ir.Rule("member", ir.sequence(*members[0][:2]), None)
     keys: dict[ir.Node, list[ir.Node]] = {}
     for member in members:
         keys.setdefault(member.value, []).append(member.key)
@@ -52,6 +54,8 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
     if len(positions) > min(width, MOST_TRACKED):
         losses += [] if all(members[i].required for i in positions) else [REPEATS]
         positions = [i for i in positions if members[i].required]
+    # Required ones first: then many tools have one layout.
+    positions.sort(key=lambda position: not members[position].required)
     slots = {position: slot for slot, position in enumerate(positions)}
     loose = joined([member for i, member in enumerate(members) if i not in slots])
     further = ir.sequence(separator, loose)

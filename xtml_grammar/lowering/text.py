@@ -8,6 +8,7 @@ longer token to be checked at each step. Hints then tell the engine which tokens
 from __future__ import annotations
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from xtml_grammar import ir
@@ -15,7 +16,7 @@ from xtml_grammar.definition import Format
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.cost import scan_cost
 from xtml_grammar.lowering.counting import HORIZON, Counter, Edges
-from xtml_grammar.lowering.free_text import any_free_text, free_text, into_free_text
+from xtml_grammar.lowering.free_text import character, free_text, into_free_text
 from xtml_grammar.lowering.hints import Hints
 from xtml_grammar.lowering.spelling import after_text, encode, spell
 from xtml_grammar.regular import charset
@@ -47,6 +48,10 @@ class Move(NamedTuple):
     escapes: ir.Node
     frees: bool = False
 
+    @property
+    def cost(self) -> float:
+        return 0 if self.frees else scan_cost(self.raw)
+
 
 class Guarded(NamedTuple):
     """A language's automaton over written characters, which never lets a marker begin."""
@@ -54,6 +59,11 @@ class Guarded(NamedTuple):
     moves: tuple[Move, ...]
     states: tuple[ir.State, ...]
     losses: tuple[Loss, ...]
+
+    @property
+    def cost(self) -> float:
+        costs = [move.cost for move in self.moves]
+        return sum(costs[label] for state in self.states for label, _ in state.edges)
 
 
 def is_free(text: ir.Text) -> bool:
@@ -92,49 +102,75 @@ def lower_text(text: ir.Text, format: Format) -> Lowered:
 def _lower(
     text: ir.Text, format: Format, budget: Budget
 ) -> tuple[ir.Node, tuple[Loss, ...], float]:
-    language, least, most, encoding = text.language, text.least, text.most, text.encoding
+    """The rules, what they lose, and the milliseconds that xgrammar will scan for them."""
+    encoding = text.encoding
     if is_free(text):
-        return free_text(encoding, format).some if least else any_free_text(encoding, format), (), 0
+        free = free_text(encoding, format)
+        return free.some if text.least else free.any, (), 0
     cost = expression_cost(text, format)
-    if cost is not None:
-        longest = max(
-            (max(n.least, n.most or 0) for n in ir.walk(language) if type(n) is ir.Repeat),
-            default=0,
-        )
-        if (
-            cost <= (_EXPRESSION_MS if longest <= _SHORT_REPEAT else _COUNTED_MS)
-            and longest <= _LONGEST_REPEAT
-        ):
-            body = ir.Fused(encode(language, encoding, format))
-            return ir.Rule("pattern", body, after_text(encoding, format)), (), cost
-    if most is None and least <= HORIZON:
-        language, least = ir.intersection(language, ir.repeat(ir.ANY_CHAR, least)), 0
-    is_counted = most is not None or least > 0
-    machine = machine_of(language, budget)
-    assert isinstance(machine, ir.Machine)
-    guarded = guard(machine, encoding, format, not is_counted, budget)
-    costs = [0 if move.frees else scan_cost(move.raw) for move in guarded.moves]
-    cost = sum(costs[label] for state in guarded.states for label, _ in state.edges)
-    most = max(_ENDLESS, 2 * least) if most is None else most
-    if is_counted:
-        is_static = most <= 8 + HORIZON and cost * most <= _COUNTED_MS
-        cost *= most
-    else:
-        is_static = cost <= (_EXPRESSION_MS if len(guarded.states) <= 24 else _COUNTED_MS)
-    rules = _Rules(guarded, encoding, format, is_static, most - least if is_counted else None)
-    if is_counted:
-        accepting = [state.accepting for state in guarded.states]
-        counting = Budget(_COUNTING_STEPS)
-        try:
-            counter = Counter(accepting, rules.edges, rules.hint, HORIZON, counting, rules.follow)
-            node = counter.counted(least, most)
-        finally:
-            budget.spent += counting.spent
-    else:
-        node = rules.machine(budget)
+    if cost is not None and cost <= _affordable_cost(text.language):
+        body = ir.Fused(encode(_loops_first(text.language), encoding, format))
+        return ir.Rule("pattern", body, after_text(encoding, format)), (), cost
+    guarded, bounds = _automaton(text, format, budget)
+    limit = _EXPRESSION_MS if len(guarded.states) <= 2 * _SHORT_REPEAT else _COUNTED_MS
+    is_static = not bounds and guarded.cost <= limit
+    rules = _Rules(guarded, encoding, format, is_static, bounds and bounds[1] - bounds[0])
+    node = rules.counted(*bounds, budget) if bounds else rules.machine(budget)
     if node is ir.NOTHING:
         raise TooComplex
-    return node, guarded.losses, cost if is_static else sum(costs)
+    return node, guarded.losses, guarded.cost if is_static else sum(m.cost for m in guarded.moves)
+
+
+def _automaton(
+    text: ir.Text, format: Format, budget: Budget
+) -> tuple[Guarded, tuple[int, int] | None]:
+    """The text's automaton, and the length bounds that were too dear to build into it."""
+
+    def guarded(language: ir.Node, frees: bool) -> Guarded:
+        machine = machine_of(language, budget)
+        if not isinstance(machine, ir.Machine):
+            raise TooComplex
+        return guard(machine, text.encoding, format, frees, budget)
+
+    least, most = text.least, text.most
+    if most is not None or least > HORIZON:
+        unbounded = guarded(text.language, False)
+        if most is None or most > 2 * HORIZON or unbounded.cost * most > _COUNTED_MS:
+            return unbounded, (least, max(_ENDLESS, 2 * least) if most is None else most)
+    return guarded(ir.intersection(text.language, ir.repeat(ir.ANY_CHAR, least, most)), True), None
+
+
+def _affordable_cost(language: ir.Node) -> float:
+    counts = (max(n.least, n.most or 0) for n in ir.walk(language) if type(n) is ir.Repeat)
+    longest = max(counts, default=0)
+    return (
+        -1
+        if longest > _LONGEST_REPEAT
+        else _COUNTED_MS
+        if longest > _SHORT_REPEAT
+        else _EXPRESSION_MS
+    )
+
+
+@lru_cache(1024)
+def _loops_first(node: ir.Node) -> ir.Node:
+    """The same language, with a loop on as many states as possible: xgrammar scans those faster."""
+    match node:
+        case ir.Repeat(ir.Chars() as item, 1, None):
+            return ir.sequence(ir.repeat(item), item)
+        case ir.Repeat(item, least, most):
+            return ir.repeat(_loops_first(item), least, most)
+        case ir.Choice(items):
+            return ir.choice(*map(_loops_first, items))
+        case ir.Sequence(items):
+            rewritten = list(map(_loops_first, items))
+            for position, (item, after) in enumerate(pairwise(items)):
+                match item, after:
+                    case ir.Chars(own), ir.Repeat(ir.Chars(more), 0, None):
+                        if charset.covers(more, own):
+                            rewritten[position] = ir.sequence(ir.repeat(item), item)
+            return ir.sequence(*rewritten)
+    return node
 
 
 def expression_cost(text: ir.Text, format: Format) -> float | None:
@@ -201,7 +237,7 @@ def guard(
 
 
 class _Rules:
-    """The labels for a guarded automaton's edges."""
+    """Labels a guarded automaton's edges, with classes of their own or with shared rules."""
 
     def __init__(
         self,
@@ -211,48 +247,50 @@ class _Rules:
         is_static: bool,
         slack: int | None,
     ) -> None:
-        self.follow = after_text(encoding, format)
-        self._guarded = guarded
-        self._encoding = encoding
-        self._format = format
-        self._is_static = is_static
-        raws = [move.raw for move in guarded.moves]
+        self._states = guarded.states
+        self._follow = after_text(encoding, format)
+        raws = [() if move.frees else move.raw for move in guarded.moves]
         self._hints = None if is_static else Hints(raws, guarded.states, format, slack)
+        self._labels = [self._split(move, encoding, format) for move in guarded.moves]
 
-    def hint(self, state: int, room: int) -> ir.Node:
+    def _split(self, move: Move, encoding: ir.Encoding, format: Format) -> tuple[ir.Node, ir.Node]:
+        """A move's usual characters, which a running hint outlives, and its others."""
+        raw, escapes, frees = move
+        if frees:
+            onward = ir.sequence(character(escapes), free_text(encoding, format).any)
+            return into_free_text(raw, encoding, format), onward
+        if not self._hints:
+            return ir.chars(raw), character(escapes)
+        usual = charset.intersect(raw, self._hints.covered)
+        others = ir.choice(ir.chars(charset.subtract(raw, usual)), escapes)
+        return character(ir.chars(usual)), character(others)
+
+    def _hint(self, state: int, room: int) -> ir.Node:
         return self._hints.at(state, room) if self._hints else ir.EMPTY
 
-    def edges(self, state: int, room: int) -> Edges:
+    def _edges(self, state: int, room: int) -> Edges:
         edges = []
-        for label, target in self._guarded.states[state].edges:
-            raw, escapes, frees = self._guarded.moves[label]
-            escape = ir.NOTHING if escapes is ir.NOTHING else ir.rule("escape", ir.Fused(escapes))
-            if frees:
-                onward = ir.sequence(escape, any_free_text(self._encoding, self._format))
-                labels = [into_free_text(raw, self._encoding, self._format), onward]
-            elif not self._hints:
-                labels = [ir.chars(raw), escape]
-            else:
-                hinted = charset.intersect(raw, self._hints.covered)
-                renewal = self.hint(target, room)
-                renews = self._hints.outlasts(target, state)
-                labels = [
-                    ir.sequence(_character(ir.chars(hinted)), renewal if renews else ir.EMPTY),
-                    ir.sequence(_character(Move(charset.subtract(raw, hinted), escapes)), renewal),
-                ]
-            edges += [(label, target) for label in labels if label is not ir.NOTHING]
-        return edges
+        for label, target in self._states[state].edges:
+            usual, others = self._labels[label]
+            renewal = self._hint(target, room)
+            if self._hints and self._hints.outlasts(target, state):
+                usual = ir.sequence(usual, renewal)
+            edges += [(usual, target), (ir.sequence(others, renewal), target)]
+        return [edge for edge in edges if edge[0] is not ir.NOTHING]
+
+    def counted(self, least: int, most: int, budget: Budget) -> ir.Node:
+        counting = Budget(_COUNTING_STEPS)
+        accepting = [state.accepting for state in self._states]
+        hint = self._hint if self._hints and self._hints.covered else None
+        try:
+            return Counter(accepting, self._edges, hint, counting).counted(least, most)
+        finally:
+            budget.spent += counting.spent
 
     def machine(self, budget: Budget) -> ir.Node:
         def expand(state: int) -> tuple[bool, Edges]:
             budget.spend(20)
-            return self._guarded.states[state].accepting, self.edges(state, _ENDLESS)
+            return self._states[state].accepting, self._edges(state, _ENDLESS)
 
-        machine = ir.Rule("pattern", build_machine(0, expand, budget), self.follow)
-        return ir.sequence(self.hint(0, _ENDLESS), machine)
-
-
-def _character(spelled: ir.Node | Move) -> ir.Node:
-    if isinstance(spelled, Move):
-        spelled = ir.choice(ir.chars(spelled.raw), spelled.escapes)
-    return spelled if spelled is ir.NOTHING else ir.rule("character", ir.Fused(spelled))
+        machine = ir.Rule("pattern", build_machine(0, expand, budget), self._follow)
+        return ir.sequence(self._hint(0, _ENDLESS), machine)

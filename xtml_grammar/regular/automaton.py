@@ -101,7 +101,9 @@ def determinize(language: ir.Node) -> Automaton:
 def machine_of(language: ir.Node, budget: Budget) -> ir.Node:
     """The minimal automaton. It costs `budget` the same whether or not it was cached."""
     machine, steps = determinize(language)
-    budget.spend(steps)
+    if language not in budget.paid_for:
+        budget.paid_for.add(language)
+        budget.spend(steps)
     if machine is None:
         raise TooComplex
     return machine

@@ -226,6 +226,8 @@ class Stepper:
                 accepting, edges = states[progress]
                 moves = [then(labels[label], then(node, rest, target)) for label, target in edges]
                 return [*moves, rest] if accepting else moves
+            case ir.Rule(_, body):
+                return [then(body, rest)]
             case ir.Lookahead(language):
                 return [self._join("and", (then(language, DONE), rest))]
             case ir.Intersection(items) if rest == DONE:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache, lru_cache
 
 from xtml_grammar import ir, limits
@@ -23,6 +24,7 @@ _PROPERTY = re.compile(r"([pP])\{([A-Za-z0-9_=]+)\}")
 _SURROGATE_PAIR = re.compile(r"u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _CODE_POINT = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{([0-9a-fA-F]{1,6})\}")
 _CONTROL_LETTER = re.compile(r"c([A-Za-z])")
+_PART = re.compile(r"<([\w-]+)>")
 _NUL = re.compile(r"0(?![0-9])")
 _RANGE_DASH = re.compile(r"-(?!\]|\Z)")
 
@@ -37,11 +39,11 @@ def search_language(pattern: str) -> ir.Node:
     return _unanchor(parse_pattern(pattern), ir.ANY_TEXT, ir.ANY_TEXT)
 
 
-def parse_pattern(pattern: str) -> ir.Node:
-    """The strings that `pattern` matches whole."""
+def parse_pattern(pattern: str, parts: Callable[[str], ir.Node] | None = None) -> ir.Node:
+    """The strings that `pattern` matches whole. With `parts`, `<name>` stands for one of them."""
     if len(pattern) > limits.MAX_PATTERN_LENGTH:
         raise PatternError(f"is longer than {limits.MAX_PATTERN_LENGTH:,} characters")
-    parser = _Parser(pattern)
+    parser = _Parser(pattern, parts)
     node = parser.alternatives(0)
     if parser.position < len(pattern):
         raise PatternError("has an unmatched )")
@@ -88,7 +90,8 @@ def _unicode_property(name: str) -> Charset:
 
 
 class _Parser:
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, parts: Callable[[str], ir.Node] | None) -> None:
+        self.parts = parts
         self.pattern = pattern
         self.position = 0
         self.properties = 0
@@ -140,6 +143,8 @@ class _Parser:
     def atom(self, depth: int) -> ir.Node:
         if self.take(_QUANTIFIER):
             raise PatternError("has nothing to repeat")
+        if self.parts and (part := self.take(_PART)):
+            return self.parts(part[1])
         character = self.next()
         if character == "(":
             return self.group(depth)

@@ -28,9 +28,9 @@ def character_class(ranges: Charset) -> str:
     return f"[{class_items(ranges)}]"
 
 
-def quantifier(least: int, most: int | None) -> str:
+def _quantifier(least: int, most: int | None) -> str:
     if most is None:
-        return {0: "*", 1: "+"}.get(least, f"{{{least},}}")
+        return "+" if least else "*"
     return f"{{{least}}}" if least == most else f"{{{least},{most}}}"
 
 
@@ -72,12 +72,14 @@ class RegexWriter:
                 return "".join(map(self.write, items)), False
             case ir.Choice(items):
                 if ir.EMPTY in items:
-                    return self._quantified(
-                        ir.choice(*(i for i in items if i is not ir.EMPTY)), "?"
-                    )
+                    rest = ir.choice(*(item for item in items if item is not ir.EMPTY))
+                    # xgrammar's `?` lets a match start in the middle of a group with a loop.
+                    return self._quantified(rest, "?" if isinstance(rest, ir.Chars) else "{0,1}")
                 return f"(?:{'|'.join(map(self.write, items))})" if items else NEVER, True
+            case ir.Repeat(item, least, None) if least > 1:  # its `{n,}` has the same flaw
+                return self._piece(ir.sequence(ir.repeat(item, least, least), ir.repeat(item)))
             case ir.Repeat(item, least, most):
-                return self._quantified(item, quantifier(least, most))
+                return self._quantified(item, _quantifier(least, most))
             case ir.Machine():
                 return self._piece(eliminate_states(node, self._budget))
             case ir.Rule(_, body) | ir.Lexeme(body) | ir.Fused(body):

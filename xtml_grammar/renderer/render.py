@@ -89,8 +89,7 @@ class _Renderer:
         if request.tool_choice != "auto":
             self.option(request.tool_choice)
         if request.answer and request.answer.schema:
-            schema = jsontext.thaw(request.answer.schema, SCHEMA_FIELD)
-            self.option("json_schema", jsontext.sorted_text(schema, SCHEMA_FIELD))
+            self.option("json_schema", jsontext.sorted_text(request.answer.schema, SCHEMA_FIELD))
         elif request.answer:
             self.option("json_object")
 
