@@ -1,0 +1,1 @@
+"""HTML for notebooks. All text is escaped."""
