@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import random
 import re
+from collections.abc import Iterator
 from typing import Protocol
 
 from xtml_grammar import ir
@@ -37,9 +38,8 @@ def is_allowed(bitmask: bytes, token: int) -> bool:
     return bool(bitmask[token >> 3] >> (token & 7) & 1)
 
 
-def allowed_tokens(bitmask: bytes, vocab_size: int) -> list[int]:
-    tokens = (8 * m.start() + bit for m in _NONZERO.finditer(bitmask) for bit in _BITS[m[0][0]])
-    return [token for token in tokens if token < vocab_size]
+def allowed_tokens(bitmask: bytes) -> Iterator[int]:
+    return (8 * m.start() + bit for m in _NONZERO.finditer(bitmask) for bit in _BITS[m[0][0]])
 
 
 class Sampler:
@@ -95,7 +95,7 @@ class Sampler:
         if printable and rng.random() < 0.85:
             return rng.choice(printable)
         guesses = (rng.randrange(size) for _ in range(20))
-        allowed = [t for t in guesses if is_allowed(mask, t)] or allowed_tokens(mask, size)
+        allowed = [t for t in guesses if is_allowed(mask, t)] or list(allowed_tokens(mask))
         if not allowed:
             raise SetupError(self._engine, "allows no token: the turn can't end")
         return rng.choice(allowed)

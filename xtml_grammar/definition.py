@@ -123,6 +123,14 @@ class Format:
                 segments += [(self.escape(value or ""), hole), (self.quote, None)]
         return segments
 
+    def start_text(self, element: Element) -> str:
+        """A start tag as text, with an ellipsis in each hole."""
+        head = "".join(text or "…" for text, _ in self.head(element))
+        return f"{self.markers.open}{head}{self.markers.sep}"
+
+    def end_text(self, element: Element) -> str:
+        return f"{self.markers.close}{element.tag}{self.markers.sep}"
+
     @cached_property
     def marker_pattern(self) -> re.Pattern[str]:
         return re.compile("(" + "|".join(map(re.escape, self.markers)) + ")")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, dataclass_transform
 from weakref import ref
 
 from xtml_grammar.regular import charset
@@ -53,7 +53,7 @@ class Node(metaclass=_HashConsed):
 @dataclass_transform(frozen_default=True, eq_default=False)
 def _node(cls: _NodeType) -> _NodeType:
     # Frozen for the type checker only: a frozen dataclass is three times slower to make.
-    return dataclass(eq=False, repr=False, slots=True)(cls)
+    return cast(_NodeType, dataclass(eq=False, repr=False, slots=True)(cls))
 
 
 # Regular structure

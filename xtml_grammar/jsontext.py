@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import msgspec
 
-from xtml_grammar.errors import RequestError
+from xtml_grammar.errors import RequestError, XtmlError
+from xtml_grammar.limits import MAX_LINE_BYTES
 
 TYPE_NAMES = {
     str: "string",
@@ -94,6 +95,16 @@ def thaw(data: bytes, field: str) -> Any:
         raise RequestError(field, "is nested too deeply") from None
     except msgspec.DecodeError as error:
         raise RequestError(field, f"is not JSON: {error}") from None
+
+
+def read_line(line: str | bytes, decode: Callable[[str | bytes], Any] = msgspec.json.decode) -> Any:
+    """One line of a JSON Lines file."""
+    if len(line) > MAX_LINE_BYTES:
+        raise XtmlError("line", f"is over the limit of {MAX_LINE_BYTES:,} bytes")
+    try:
+        return decode(line)
+    except (ValueError, RecursionError) as error:
+        raise XtmlError("line", f"is no JSON object in UTF-8: {error}") from None
 
 
 def sorted_text(data: bytes, field: str) -> str:

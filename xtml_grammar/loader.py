@@ -1,4 +1,4 @@
-"""Reads a definition with lark, and a profile, into a `Format`. No other module sees a Lark tree."""
+"""Reads a definition and a profile into a `Format`. No other module sees a Lark tree."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _profile(text: str) -> Profile:
             before, _, after = data["options"][name]["text"].partition("{}")
             options[name] = Wording(data["options"][name]["type"], before, after)
         escapes = tuple((character, escaped) for character, escaped in data["attribute_escapes"])
-        tables = data | {"options": options, "attribute_escapes": escapes}
+        tables: dict[str, Any] = data | {"options": options, "attribute_escapes": escapes}
         vocabulary = tables.pop("vocabulary")
         return Profile(**tables, **vocabulary)
     except KeyError as error:
@@ -95,7 +95,7 @@ class _Reader:
         from lark.load_grammar import load_grammar
 
         try:
-            grammar, _ = load_grammar(source, "definition", [], False)
+            grammar, _ = load_grammar(source, "definition", [], False)  # type: ignore[no-untyped-call]
         except (LarkError, OSError) as error:
             raise DefinitionError("syntax", str(error)) from None
         self.source = source

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
+from xtml_grammar.definition import Format
 from xtml_grammar.errors import brief
 
 _CONTEXT = 36
@@ -35,12 +37,26 @@ class Problem(NamedTuple):
         return f"{before}{after}\n{' ' * width}^"
 
 
-class Problems(list[Problem]):
-    """A plain list that also knows the text, so that a notebook can mark the faults in it."""
+class Source(NamedTuple):
+    """An output as it was read: text, with its control tokens at the odd places."""
 
-    def __init__(self, problems: Iterable[Problem] = (), text: str = "") -> None:
+    pieces: list[str]
+    format: Format
+    # The field of the channel that is open at the start.
+    first_field: str | None
+
+
+class Problems(list[Problem]):
+    """A plain list that also knows the output, so that the faults can be shown in it."""
+
+    def __init__(self, problems: Iterable[Problem] = (), output: Source | None = None) -> None:
         super().__init__(problems)
-        self.text = text
+        self.output = output
+
+    @cached_property
+    def text(self) -> str:
+        """The text that positions refer to."""
+        return "".join(self.output.pieces) if self.output else ""
 
     def _repr_html_(self) -> str:
         from xtml_grammar.display.text import problems_html

@@ -98,7 +98,7 @@ def _fields(request: Any) -> Mapping[str, Any]:
         return {"tools": request}
     if isinstance(request, Mapping):
         is_mcp_reply = "messages" not in request and isinstance(request.get("result"), Mapping)
-        return request["result"] if is_mcp_reply else request  # type: ignore[no-any-return]
+        return request["result"] if is_mcp_reply else request
     if hasattr(request, "model_fields_set"):
         # A server's own defaults, such as tool_choice="none", are not the client's words.
         names = {*request.model_fields_set, *(request.model_extra or ())}

@@ -96,7 +96,7 @@ class _Ebnf(RuleWriter):
         result = groups.pop("", [])
         for group in groups.values():
             shared = end = 0
-            common = os.path.commonprefix(group)
+            common = os.path.commonprefix(group)  # noqa: RUF071 (these are not paths)
             while found := _LEADING_TOKEN.match(common, end):
                 shared, end = shared + 1, found.end()
             if shared * (len(group) - 1) > _STATES_PER_RULE:

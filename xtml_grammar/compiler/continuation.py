@@ -109,9 +109,9 @@ class _Reader:
                 return [*moves, ()] if states[0].accepting else [*moves]
             case ir.Members(members):
                 self.budget.spend(len(members) ** 2 // 8)
-                moves = [(m.key, m.value, _others(node, i)) for i, m in enumerate(members)]
+                firsts = [(m.key, m.value, _others(node, i)) for i, m in enumerate(members)]
                 may_be_empty = not node.least and not any(m.required for m in members)
-                return [*moves, ()] if may_be_empty else [*moves]
+                return [*firsts, ()] if may_be_empty else [*firsts]
         return [ir.children(node)]
 
     def entered(self, machine: ir.Machine, start: int) -> ir.Node:

@@ -25,7 +25,8 @@ class Grammar:
         self.root = turn.root
         self.context = context
         self.options = options
-        self._turn = turn
+        self.schemas = turn.schemas
+        self._notes = turn.notes
         self._artifacts: dict[Emitter, Artifact] = {}
         self._relaxations: dict[Emitter, tuple[Relaxation, ...]] = {}
 
@@ -54,15 +55,15 @@ class Grammar:
             except (limits.TooComplex, RecursionError):
                 artifact = None
             if artifact is None or len(artifact.text) > limits.MAX_ARTIFACT_BYTES:
-                field = "tools" if any(tool for tool, _ in self._turn.schemas) else SCHEMA_FIELD
+                field = "tools" if any(tool for tool, _ in self.schemas) else SCHEMA_FIELD
                 raise RequestError(field, "the grammar would be too large for this target")
             self._artifacts[emit] = artifact
         return self._artifacts[emit]
 
     def _place(self, artifact: Artifact) -> tuple[Relaxation, ...]:
-        found = list(self._turn.notes)
+        found = list(self._notes)
         unplaced = dict(artifact.losses)
-        for tool, schema in self._turn.schemas:
+        for tool, schema in self.schemas:
             notes = list(schema.notes)
             for node, sites in schema.sites.items():
                 unplaced.pop(node, None)
@@ -80,7 +81,7 @@ class Grammar:
                 raise RequestError(field, f"can't be enforced exactly: {relaxation}")
 
     def __repr__(self) -> str:
-        return f"<Grammar of {len(self._turn.schemas)} schemas>"
+        return f"<Grammar of {len(self.schemas)} schemas>"
 
     def _repr_html_(self) -> str:
         from xtml_grammar.display.grammar import grammar_html

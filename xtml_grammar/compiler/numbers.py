@@ -64,9 +64,10 @@ def _closed_bounds(shape: Number) -> tuple[Rational | None, Rational | None]:
 
 
 def _constant(value: Rational, bare_integers: bool) -> ir.Node:
-    if value.denominator == 1 and (bare_integers or abs(value) > 2**53):
+    if value.denominator == 1 and (bare_integers or abs(value.numerator) > 2**53):
         spellings = [str(value.numerator)]
-        if 2**53 < abs(value) < 10**LARGEST_EXPONENT and Fraction(repr(float(value))) == value:
+        is_large = 2**53 < abs(value.numerator) < 10**LARGEST_EXPONENT
+        if is_large and Fraction(repr(float(value))) == value:
             spellings.append(repr(float(value)))
         return ir.choice(*map(ir.literal, spellings))
     shortest = ir.literal(repr(float(value)))
@@ -140,8 +141,11 @@ def _scientific(least: Rational, most: Rational | None) -> ir.Node:
         if abs(exponent) <= LARGEST_EXPONENT:
             unit = Fraction(10) ** exponent
             top = 10 - Fraction(1, _SCALE)
-            low, high = max(least / unit, 1), top if most is None else min(most / unit, top)
-            mantissa = any_mantissa if (low, high) == (1, top) else _decimals(low, high)
+            low, high = (
+                max(least / unit, Fraction(1)),
+                top if most is None else min(most / unit, top),
+            )
+            mantissa = any_mantissa if low == 1 and high == top else _decimals(low, high)
             inner.append(ir.sequence(mantissa, _exponents(exponent, exponent)))
     if not least and most is None:
         any_digits = _decimals(0, None)

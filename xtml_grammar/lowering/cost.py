@@ -12,7 +12,7 @@ _PUNCTUATION = charset.subtract(charset.ASCII, charset.union(charset.WORD, chars
 
 @lru_cache(4096)
 def scan_cost(ranges: Charset) -> float:
-    """Milliseconds for xgrammar to scan the tokens that start in `ranges`, on a vocabulary like K3's."""
+    """Milliseconds for xgrammar to scan those of K3's tokens that start in `ranges`."""
 
     def share(part: Charset) -> float:
         return charset.size(charset.intersect(ranges, part)) / charset.size(part)

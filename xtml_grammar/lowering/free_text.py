@@ -76,7 +76,7 @@ def _free_attribute(format: Format) -> FreeText:
 
 
 def character(spellings: ir.Node) -> ir.Node:
-    """A shared rule for one character. It compiles fast, but longer tokens are checked each step."""
+    """A shared rule for one character: quick to compile, but its masks are worked out late."""
     if spellings is ir.NOTHING:
         return spellings
     return ir.rule(
@@ -108,7 +108,7 @@ def into_free_text(
     """One raw character of `ranges`, then free text.
 
     The keys other than an object's declared ones have such an edge after every declared prefix.
-    Split along one tree, all those edges share a few rules, instead of each scanning the vocabulary.
+    Split along one tree, those edges share a few rules, instead of each scanning the vocabulary.
     """
     first = charset.of(format.markers.open[0])
     if charset.covers(ranges, first):

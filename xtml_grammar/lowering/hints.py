@@ -1,4 +1,4 @@
-"""Finds how long a run of one character class is sure to be allowed in each state of an automaton."""
+"""Finds how long a run of one character class is sure to be allowed in an automaton's states."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Hints:
 
 
 def hinted_and_last(ranges: Charset) -> tuple[Charset, str]:
-    """A hint is a run of the first set, closed by the second: an ASCII character, rare if possible."""
+    """A hint is a run of the first, closed by the second: an ASCII character, rare if possible."""
     by_rarity = (charset.of("\x7f"), charset.DIGIT, charset.UPPER, charset.ASCII)
     last = next(
         chr(found[-1][1]) for part in by_rarity if (found := charset.intersect(ranges, part))

@@ -198,7 +198,7 @@ def guard(
         and [(classes[label], t) for label, t in edges] == [(charset.ALL, number)]
         for number, (accepting, edges) in enumerate(machine.states)
     ]
-    losses = {}
+    losses: dict[Loss, None] = {}
 
     def takes_second(state: int) -> bool:
         return any(

@@ -40,6 +40,7 @@ class TurnMachine:
         self.name: str | None = None
         self.deltas: list[Delta] | None = [] if streams else None
         self.position = 0
+        self.first_field = channels[0].field
         self.content_position = 0
         self.has_ended = False
         # The field that text goes to as it is. None wherever text needs a closer look.
@@ -95,7 +96,9 @@ class TurnMachine:
             self._abandon("the turn is cut off")
 
     def report(self, code: str, at: int, message: str, expected: str) -> None:
-        self.problems.append(Problem(code, at, message, expected, self._call and self._call.name))
+        self.problems.append(
+            Problem(code, at, message, expected, self._call.name if self._call else None)
+        )
 
     # Text
 
@@ -127,7 +130,9 @@ class TurnMachine:
             self._after_end(at)
         elif self._call:
             self._call.spoil(
-                at, "text stands outside its arguments", self._spell_start(self.format.argument)
+                at,
+                "text stands outside its arguments",
+                self.format.start_text(self.format.argument),
             )
         else:
             self.report("stray_text", at, "text outside a channel is kept as content", "a tag")
@@ -257,7 +262,7 @@ class TurnMachine:
         elif call and tag.name == format.unsplit.tag:
             self._close_argument(at, False)
             if not self._in_transcript:
-                expected = self._spell_start(format.argument)
+                expected = self.format.start_text(format.argument)
                 self.report("json_block", at, "a JSON block belongs in prompts only", expected)
             call.open_unsplit(at)
         elif tag.name == format.assistant.tag and self._is_at_beginning(at):
@@ -292,7 +297,7 @@ class TurnMachine:
                 "bad_attributes",
                 at,
                 "attributes are missing, unknown or badly written",
-                self._spell_start(element),
+                self.format.start_text(element),
             )
 
     def _is_at_beginning(self, at: int) -> bool:
@@ -328,7 +333,10 @@ class TurnMachine:
             self._report_unclosed(channel, at)
         if channel and channel.field == CALLS and self._calls_before == self._calls_sent:
             self.report(
-                "empty_calls", at, "the channel holds no call", self._spell_start(self.format.call)
+                "empty_calls",
+                at,
+                "the channel holds no call",
+                self.format.start_text(self.format.call),
             )
         self._channel = self.sink = None
 
@@ -339,7 +347,7 @@ class TurnMachine:
                     "missing_channel",
                     at,
                     f"there is no {brief(channel.tag)}",
-                    self._spell_start(channel),
+                    self.format.start_text(channel),
                 )
         self._seen = index
 
@@ -367,7 +375,7 @@ class TurnMachine:
                 "missing_channel",
                 at,
                 "a call stands outside its channel",
-                self._spell_start(channel),
+                self.format.start_text(channel),
             )
             self._open_channel(channel, at)
         name = tag.attributes.get(format.call.attribute("tool"), "")
@@ -375,7 +383,7 @@ class TurnMachine:
         self._call = Call(name, at, self.problems, None if self.deltas is None else self._send)
         self._check(tag, format.call, at)
         if not name:
-            self._call.spoil(at, "it names no tool", self._spell_start(format.call))
+            self._call.spoil(at, "it names no tool", self.format.start_text(format.call))
             return
         if self.deltas is not None:
             start = {"index": self._calls_sent, "id": self._call.id, "type": "function"}
@@ -413,21 +421,17 @@ class TurnMachine:
 
     def _report_unclosed(self, element: Element, at: int) -> None:
         self.report(
-            "missing_end_tag", at, f"{brief(element.tag)} is not closed", self._spell_end(element)
+            "missing_end_tag",
+            at,
+            f"{brief(element.tag)} is not closed",
+            self.format.end_text(element),
         )
 
     def _awaited(self) -> str:
         format = self.format
         if self._call:
-            return self._spell_end(format.argument if self._call.in_argument else format.call)
+            return self.format.end_text(format.argument if self._call.in_argument else format.call)
         if self._channel:
-            return self._spell_end(self._channel)
+            return self.format.end_text(self._channel)
         due = [channel for channel in self._expected[self._seen :] if format.is_required(channel)]
-        return self._spell_start(due[0]) if due else self._spell_end(format.assistant)
-
-    def _spell_start(self, element: Element) -> str:
-        head = "".join(text or "…" for text, _ in self.format.head(element))
-        return f"{self.format.markers.open}{head}{self.format.markers.sep}"
-
-    def _spell_end(self, element: Element) -> str:
-        return f"{self.format.markers.close}{element.tag}{self.format.markers.sep}"
+        return self.format.start_text(due[0]) if due else self.format.end_text(format.assistant)

@@ -54,7 +54,7 @@ def parse_response(response: Any, request: Request) -> Turn:
         turn,
         message=merged,
         finish_reason=finish_reason,
-        problems=Problems(problems, content),
+        problems=Problems(problems, turn.problems.output),
         calls=calls,
     )
 
@@ -74,7 +74,7 @@ def _content_turn(content: str, request: Request, is_cut: bool) -> Turn:
     else:
         machine = TurnMachine(format, (format.channel(CONTENT),))
         machine.consume([content])
-        turn = turn_of(machine, content, True)
+        turn = turn_of(machine, [content], True)
     if is_cut:
         turn.problems.append(Problem("truncated", len(content), "the turn is cut off", "its end"))
     return turn

@@ -50,7 +50,8 @@ class TagReader:
         if not found:
             return Tag(None, {}, False, False, text)
         name = tidy = found[1]
-        end, attributes, is_garbled = found.end(), {}, False
+        attributes: dict[str, str] = {}
+        end, is_garbled = found.end(), False
         while name in self.with_attributes and (found := self._attribute.match(text, end)):
             label, written = found.groups()
             value = format.unescape(written)

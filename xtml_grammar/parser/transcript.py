@@ -15,7 +15,7 @@ from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.tags import Tag, tag_reader
 from xtml_grammar.parser.turn import Turn, turn_of
-from xtml_grammar.problem import Problem, Problems
+from xtml_grammar.problem import Problem, Problems, Source
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
@@ -52,7 +52,9 @@ def parse_transcript(
     for message in _split_messages(pieces, format.markers.end):
         reader.read(message)
     request = {"messages": reader.messages, "thinking": {"type": "disabled"}} | reader.settings
-    return Transcript(request, Problems(reader.problems, "".join(pieces)), reader.turns)
+    return Transcript(
+        request, Problems(reader.problems, Source(pieces, format, None)), reader.turns
+    )
 
 
 def _split_messages(pieces: list[str], end: str) -> Iterator[list[str]]:
@@ -116,7 +118,7 @@ class _Reader:
         machine = TurnMachine(self.format, self.format.turn_channels(True), in_transcript=True)
         machine.consume(pieces)
         machine.finish()
-        turn = turn_of(machine, "", False)
+        turn = turn_of(machine, pieces, False)
         has_reasoning = pieces[6:7] == [self.format.channel(REASONING).tag]
         if has_reasoning:
             self.settings.setdefault("thinking", {"type": "enabled"})

@@ -11,7 +11,7 @@ from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import Delta, TurnMachine
-from xtml_grammar.problem import Problems
+from xtml_grammar.problem import Problems, Source
 from xtml_grammar.request import read_request
 
 if TYPE_CHECKING:
@@ -71,11 +71,11 @@ def parse_channels(
     machine, lexer = TurnMachine(format, channels), Lexer(format, tokenizer)
     pieces = lexer.split(output)
     machine.consume(pieces)
-    return _finish(machine, lexer, [output] if isinstance(output, str) else pieces, stop_reason)
+    return _finish(machine, lexer, pieces, stop_reason)
 
 
 class StreamParser:
-    """Turns chunks of text or ids into OpenAI deltas. After `finish`, `turn` is as `parse` gives."""
+    """Turns chunks of text or ids into OpenAI deltas. In the end, `turn` is as `parse` gives."""
 
     def __init__(
         self,
@@ -88,7 +88,8 @@ class StreamParser:
         self._machine = TurnMachine(checked.format, checked.channels, streams=True)
         self._lexer = Lexer(checked.format, tokenizer)
         self._first = checked.format.markers.open[0]
-        self._source: list[str] = []
+        self._pieces: list[str] = []
+        self._since_marker: list[str] = []
         self._has_begun = False
         # The field that plain text can go straight to: the common case, kept short.
         self._shortcut: str | None = None
@@ -99,16 +100,15 @@ class StreamParser:
         if field and type(chunk) is str and chunk and self._first not in chunk:
             machine.texts[field].append(chunk)
             machine.position += len(chunk)
-            self._source.append(chunk)
+            self._since_marker.append(chunk)
             return [{field: chunk}]
         if self._turn:
             raise SetupError("feed", "the stream is finished")
-        held = self._lexer.held
         pieces = self._lexer.split(chunk)
-        if type(chunk) is str:
-            self._source.append(chunk)
-        else:
-            self._source += [pieces[0][len(held) :], *pieces[1:]]
+        self._since_marker.append(pieces[0])
+        if len(pieces) > 1:
+            self._pieces += ["".join(self._since_marker), *pieces[1:-1]]
+            self._since_marker = [pieces[-1]]
         machine.consume(pieces)
         deltas = self._take_deltas()
         self._shortcut = machine.sink if self._has_begun and self._lexer.is_idle else None
@@ -117,7 +117,8 @@ class StreamParser:
     def finish(self, stop_reason: str | None = None) -> list[Delta]:
         """`stop_reason` is the engine's: "stop", or "length" where a limit cut the turn."""
         if self._turn is None:
-            self._turn = _finish(self._machine, self._lexer, self._source, stop_reason)
+            pieces = [*self._pieces, "".join(self._since_marker)]
+            self._turn = _finish(self._machine, self._lexer, pieces, stop_reason)
             self._shortcut = None
         return self._take_deltas(always=True)
 
@@ -136,7 +137,7 @@ class StreamParser:
         return deltas
 
 
-def _finish(machine: TurnMachine, lexer: Lexer, source: list[str], stop_reason: str | None) -> Turn:
+def _finish(machine: TurnMachine, lexer: Lexer, pieces: list[str], stop_reason: str | None) -> Turn:
     has_stopped = stop_reason in ("stop", CALLS)
     broken_character = lexer.flush_bytes()
     # Cut off, a text that ends like the beginning of a marker most likely is one.
@@ -146,10 +147,11 @@ def _finish(machine: TurnMachine, lexer: Lexer, source: list[str], stop_reason: 
     if lexer.held and not kept:
         message = f"{brief(lexer.held)} may begin a marker, and is dropped"
         machine.report("stray_marker", machine.position, message, "a whole marker")
-    return turn_of(machine, "".join(source) + broken_character, has_stopped)
+    pieces[-1] += broken_character + lexer.held
+    return turn_of(machine, pieces, has_stopped)
 
 
-def turn_of(machine: TurnMachine, text: str, has_stopped: bool) -> Turn:
+def turn_of(machine: TurnMachine, pieces: list[str], has_stopped: bool) -> Turn:
     message: dict[str, Any] = {"role": "assistant"}
     if machine.name:
         message["name"] = machine.name
@@ -159,5 +161,5 @@ def turn_of(machine: TurnMachine, text: str, has_stopped: bool) -> Turn:
         message[CALLS] = [call.as_openai() for call in machine.calls]
     is_whole = machine.has_ended or has_stopped
     finish_reason = "length" if not is_whole else CALLS if machine.calls else "stop"
-    problems = Problems(machine.problems, text)
+    problems = Problems(machine.problems, Source(pieces, machine.format, machine.first_field))
     return Turn(message, finish_reason, problems, machine.calls, machine.content_position)

@@ -120,7 +120,7 @@ class _Parser:
     def alternatives(self, depth: int) -> ir.Node:
         if depth > limits.MAX_PATTERN_DEPTH:
             raise PatternError(f"nests groups over {limits.MAX_PATTERN_DEPTH} deep")
-        branches = []
+        branches: list[ir.Node] = []
         while not branches or self.skip("|"):
             items = []
             while self.peek() not in ("", "|", ")"):

@@ -76,7 +76,7 @@ def _type_of(text: str) -> str:
 
 
 def _split_text(text: str) -> list[Argument] | None:
-    """Values other than strings keep their bytes, repeated keys stay, and what trails is dropped."""
+    """Values other than strings keep their bytes, repeated keys stay, and a tail is dropped."""
     arguments: list[Argument] = []
     if not text:
         return arguments

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
+from xtml_grammar import ir
 from xtml_grammar.regular.pattern import PatternError, search_language
 from xtml_grammar.schema.document import FALSE, IN_PLACE, Schema
 from xtml_grammar.schema.shapes import Object
@@ -15,7 +16,7 @@ _OTHERS = tuple(keyword for keyword in IN_PLACE if keyword not in _UNIONS)
 def declared_keys(root: Schema) -> tuple[Object, int]:
     """An object shape that only declares those keys, and the number of schemas that were read."""
     names: dict[str, None] = {}
-    patterns = {}
+    patterns: dict[ir.Node, None] = {}
     schemas, seen = [root], {root}
     for schema in schemas:
         own = schema.keywords

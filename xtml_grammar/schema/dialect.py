@@ -167,7 +167,7 @@ class _Upgrader:
 
     def modern_keywords(self, schema: Schema, source: dict[str, Any]) -> list[tuple[str, str, Any]]:
         """Each keyword that asserts: as it is written, its name in 2020-12, and its value."""
-        found = []
+        found: list[tuple[str, str, Any]] = []
         for written, value in source.items():
             if written not in _KIND_OF or _FIRST_DRAFT.get(written, 0) > self.draft:
                 continue
@@ -181,9 +181,8 @@ class _Upgrader:
             elif written in ("minimum", "maximum"):
                 exclusive = f"exclusive{written.title()}"
                 keyword = exclusive if source.get(exclusive) is True else written
-            elif written.startswith("exclusive") and isinstance(value, bool):
-                continue
-            elif written == "format" and not (isinstance(value, str) and value in FORMATS):
+            is_flag = written.startswith("exclusive") and isinstance(value, bool)
+            if is_flag or (written == "format" and str(value) not in FORMATS):
                 continue
             kind = _KIND_OF[keyword]
             if not _KINDS[kind][0](value):

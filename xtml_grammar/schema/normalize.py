@@ -103,7 +103,8 @@ class Normalizer:
         return Schema(keywords, pointer, self._count)
 
     def _conjoin(self, term: Term) -> Form:
-        shapes, notes = EVERYTHING, []
+        shapes = EVERYTHING
+        notes: list[Relaxation] = []
         for claim in term:
             form = self.form((claim,))
             if not form.shapes:
@@ -324,7 +325,7 @@ class _Reader:
                     if len(term) == 1 and {"const", "enum"} & term[0].schema.keywords.keys():
                         inner = constants(self.normalizer.form(term).shapes, None)
                 elif isinstance(shape, String):
-                    inner = shape.values and frozenset(shape.values)
+                    inner = frozenset(shape.values or ())
                 elif (
                     isinstance(shape, Number) and shape.low is not None and shape.low == shape.high
                 ):

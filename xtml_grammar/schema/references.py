@@ -36,13 +36,10 @@ class References:
         self._specification = _SPECIFICATIONS[draft]
         self._is_dynamic = is_dynamic
         self._pointers = _pointers(root)
-        registry: Registry[Any] = Registry().with_resource(
-            "", self._specification.create_resource(root)
-        )
-        try:
+        resource = self._specification.create_resource(root)
+        registry: Registry[Any] = Registry().with_resource("", resource)
+        with contextlib.suppress(*_MALFORMED):  # pointers still resolve
             registry = registry.crawl()
-        except _MALFORMED:
-            registry = Registry({"": registry[""]})
         self.root = self.enter(registry.resolver(), root)
 
     def enter(self, resolver: Any, schema: Any) -> Any:

@@ -5,17 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
-from xtml_grammar.definition import Format
+from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, XtmlError
-from xtml_grammar.loader import default_format, load_format
 from xtml_grammar.named import load
 from xtml_grammar.problem import Problems
-from xtml_grammar.tokenizer import Tokenizer
 from xtml_grammar.validator.turn import validate, validate_transcript
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -39,18 +36,24 @@ class Verdict(NamedTuple):
 
 def read_record(line: str | bytes, request: Any = None) -> Record:
     """One line of a log. `request` stands in where the line has none."""
-    try:
-        fields = _members(line)
-        output = next((fields[name] for name in _OUTPUT_FIELDS if name in fields), None)
-        if output is None:
-            raise RequestError("output", "the line has neither `output` nor `response`")
-        if "request" in fields:
-            request = _request(fields["request"])
-        return Record(request, msgspec.json.decode(output))
-    except XtmlError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise RequestError("line", f"is no JSON object: {error}") from None
+    fields = jsontext.read_line(line, _record_fields)
+    if not any(name in fields for name in _OUTPUT_FIELDS):
+        raise XtmlError("line", "has neither `output` nor `response`")
+    return as_record(fields, request)
+
+
+def as_record(value: Any, request: Any) -> Record:
+    """An output alone, or an object with an output and perhaps its request."""
+    names = [name for name in _OUTPUT_FIELDS if name in value] if isinstance(value, dict) else []
+    return (
+        Record(value.get("request", request), value[names[0]]) if names else Record(request, value)
+    )
+
+
+def _record_fields(line: str | bytes) -> dict[str, Any]:
+    raw = _members(line)
+    fields = {name: msgspec.json.decode(raw[name]) for name in _OUTPUT_FIELDS if name in raw}
+    return fields | {"request": _request(raw["request"])} if "request" in raw else fields
 
 
 def _request(raw: msgspec.Raw) -> Any:
@@ -59,7 +62,7 @@ def _request(raw: msgspec.Raw) -> Any:
     except msgspec.ValidationError:
         return msgspec.json.decode(raw)
     # Tools repeat from line to line. Left as bytes, they are found in a cache without being read.
-    keeps = {"tools"} if memoryview(fields.get("tools", b""))[:1] == b"[" else set()
+    keeps = {"tools"} if bytes(memoryview(fields.get("tools", b""))[:1]) == b"[" else set()
     return {name: v if name in keeps else msgspec.json.decode(v) for name, v in fields.items()}
 
 
@@ -80,7 +83,8 @@ class BatchValidator:
 
     def __call__(self, batch: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
         """Columns `status`, `codes`, `problems` (JSON text) and `error`, a row for each line."""
-        verdicts = [self.check(line) for line in batch[self.column] if line.strip()]
+        lines = (line.removeprefix("\ufeff") for line in batch[self.column])
+        verdicts = [self.check(line) for line in lines if line.strip()]
         return {
             "status": [verdict.status for verdict in verdicts],
             "codes": [" ".join(p.code for p in verdict.problems) for verdict in verdicts],
@@ -88,10 +92,10 @@ class BatchValidator:
             "error": [verdict.error or "" for verdict in verdicts],
         }
 
-    def check(self, line: str) -> Verdict:
+    def check(self, line: str | bytes) -> Verdict:
         load(self.definition, self.profile, self.tokenizer)  # its errors are not the line's
         try:
-            return Verdict(self.validate(read_record(line.removeprefix("\ufeff"), self.request)))
+            return Verdict(self.validate(read_record(line, self.request)))
         except XtmlError as error:
             return Verdict(Problems(), str(error))
 

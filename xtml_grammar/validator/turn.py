@@ -29,11 +29,11 @@ def validate(
     format: Format | None = None,
     strict: bool | None = None,
 ) -> Problems:
-    """The problems of an output, in order; none if it is valid. `strict` overrides the request's."""
+    """An output's problems in order, or none if it is valid. `strict` overrides the request's."""
     checked = read_request(request, format)
     turn = output if isinstance(output, Turn) else parse(output, checked, tokenizer=tokenizer)
     found = [*turn.problems, *_check_turn(turn, checked, strict, len(turn.text))]
-    return Problems(sorted(found, key=attrgetter("position")), turn.text)
+    return Problems(sorted(found, key=attrgetter("position")), turn.problems.output)
 
 
 def validate_transcript(
@@ -60,7 +60,7 @@ def validate_transcript(
             found.append(
                 Problem("bad_declaration", turn.content_position, str(error), "a valid request")
             )
-    return Problems(sorted(found, key=attrgetter("position")), parsed.problems.text)
+    return Problems(sorted(found, key=attrgetter("position")), parsed.problems.output)
 
 
 def _with_values(calls: list[Call], problems: list[Problem]) -> Iterator[Call]:

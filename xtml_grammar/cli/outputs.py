@@ -1,0 +1,77 @@
+"""`xtml parse` and `xtml validate`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+from xtml_grammar.cli.files import (
+    INVALID,
+    VALID,
+    convert_lines,
+    is_log,
+    read_json,
+    read_output,
+    show,
+    show_json,
+)
+from xtml_grammar.named import load
+from xtml_grammar.parser.transcript import parse_transcript
+from xtml_grammar.parser.turn import parse
+from xtml_grammar.request import read_request
+from xtml_grammar.validator.batch import BatchValidator, Record, as_record, read_record
+
+
+def _shared_request(arguments: Namespace) -> Any:
+    request = read_json(arguments.request) if arguments.request else None
+    format, _ = load(arguments.definition, arguments.profile, arguments.tokenizer)
+    if request is not None:
+        read_request(request, format)  # a fault here is not each line's
+    return request
+
+
+def run_parse(arguments: Namespace) -> int:
+    request = _shared_request(arguments)
+    format, tokenizer = load(arguments.definition, arguments.profile, arguments.tokenizer)
+    statuses = {VALID}
+
+    def parsed(record: Record) -> dict[str, Any]:
+        if arguments.transcript:
+            whole = parse_transcript(record.output, tokenizer=tokenizer, format=format)
+            result, problems = dict(whole.request), whole.problems
+        else:
+            turn = parse(record.output, record.request, tokenizer=tokenizer, format=format)
+            result = {"message": turn.message, "finish_reason": turn.finish_reason}
+            problems = turn.problems
+        statuses.add(INVALID if problems else VALID)
+        return result | {"problems": [problem._asdict() for problem in problems]}
+
+    if arguments.lines or is_log(arguments.output):
+        statuses.add(
+            convert_lines(arguments.output, lambda line: parsed(read_record(line, request)))
+        )
+    else:
+        show_json(parsed(as_record(read_output(arguments.output), request)), indent=2)
+    return max(statuses)
+
+
+def run_validate(arguments: Namespace) -> int:
+    request = _shared_request(arguments)
+    validator = BatchValidator(
+        request,
+        arguments.tokenizer,
+        arguments.definition,
+        arguments.profile,
+        arguments.strict,
+        arguments.transcript,
+    )
+    if arguments.lines or is_log(arguments.output):
+        from xtml_grammar.cli.logs import validate_log
+
+        return validate_log(validator, arguments)
+    problems = validator.validate(as_record(read_output(arguments.output), request))
+    if arguments.json:
+        show_json({"valid": not problems, "problems": [p._asdict() for p in problems]}, indent=2)
+    else:
+        show("\n".join(f"{p}\n{p.excerpt(problems.text)}" for p in problems) or "valid")
+    return INVALID if problems else VALID
