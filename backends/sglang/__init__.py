@@ -1,0 +1,31 @@
+"""The SGLang plugin. Its entry point only offers a name; the rest loads when a flag asks for it."""
+
+import logging
+from typing import Any
+
+from ..serving import PARSER_NAME, is_supported
+
+SERIES = "1.0"
+logger = logging.getLogger("sglang.xtml")
+
+
+def register() -> None:
+    if not is_supported("sglang", SERIES, logger):
+        return
+    from sglang.srt.plugins.hook_registry import HookRegistry
+
+    HookRegistry.register("sglang.srt.server_args._reasoning_parser_choices", _offer_name)
+    HookRegistry.register("sglang.srt.server_args._tool_call_parser_choices", _offer_name)
+    # Each process publishes its settings before it builds anything from them.
+    HookRegistry.register("sglang.srt.runtime_context.publish", _activate_if_chosen)
+
+
+def _offer_name(names: list[str]) -> list[str]:
+    return list(dict.fromkeys([*names, PARSER_NAME]))
+
+
+def _activate_if_chosen(context: Any, *args: Any, **kwargs: Any) -> None:
+    if PARSER_NAME in map(context.config_leaf, ("tool_call_parser", "reasoning_parser")):
+        from .activation import activate
+
+        activate(context)

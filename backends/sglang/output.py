@@ -1,0 +1,162 @@
+"""SGLang's output adapter: reads the token ids of Chat Completions and Responses replies."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from sglang.srt.entrypoints.openai.chat_encoding_adapters import select_new_output_ids
+from sglang.srt.entrypoints.openai.protocol import (
+    ChatCompletionResponseStreamChoice,
+    ChatCompletionStreamResponse,
+    DeltaMessage,
+    FunctionResponse,
+    ToolCall,
+)
+from sglang.srt.entrypoints.openai.sse_utils import build_sse_content
+from sglang.srt.entrypoints.openai.usage_processor import UsageProcessor
+from sglang.srt.function_call.core_types import ToolCallItem
+from sglang.srt.runtime_context import get_serving
+
+from ..serving import CallPart, Reply, Service, Step
+
+# The engine's account of why a choice ended, or None while it runs.
+Finish = dict[str, Any] | None
+
+
+class _Choice(Reply):
+    def __init__(self, service: Service, request: Any, thinking: bool) -> None:
+        self._keeps_stop = getattr(request, "no_stop_trim", False)
+        super().__init__(service.tokenizer, thinking, None if self._keeps_stop else request.stop)
+
+    def read(self, ids: list[int], finish: Finish) -> Step:
+        if finish and ids and ids[-1] == finish.get("matched") and not self._keeps_stop:
+            ids = ids[:-1]
+        return self.feed(ids, finished=finish is not None)
+
+    def read_event(self, event: dict[str, Any], finish: Finish) -> Step:
+        ids = select_new_output_ids(
+            output_ids=event["output_ids"],
+            num_consumed_tokens=self.token_count,
+            completion_tokens=event["meta_info"]["completion_tokens"],
+            finish_reason_type=finish and finish["type"],
+            incremental=get_serving().incremental_streaming_output,
+        )
+        return self.read(ids, finish)
+
+    def step(self, event: dict[str, Any], finish: Finish) -> tuple[str, str, list[Any]]:
+        """What the Responses handler calls for each event."""
+        return _responses_parts(self.read_event(event, finish))
+
+    @property
+    def incomplete_tool_call_indices(self) -> bool:
+        """The chat handler asks this before it reports "tool_calls"."""
+        return self.has_cut_call
+
+
+class XtmlOutput:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+
+    def parse_chat_response(
+        self, *, request: Any, output_ids: list[int], finish_reason: dict[str, Any]
+    ) -> tuple[str | None, str, list[Any] | None, dict[str, Any]]:
+        choice = self._chat_choice(request)
+        step = choice.read(output_ids, finish_reason)
+        if step.calls and finish_reason["type"] == "stop" and not choice.has_cut_call:
+            finish_reason = {**finish_reason, "type": "tool_calls", "matched": None}
+        calls = [_tool_call(call, call.arguments) for call in step.calls]
+        return step.reasoning or None, step.content, calls or None, finish_reason
+
+    async def stream_chat(
+        self,
+        handler: Any,
+        *,
+        content: dict[str, Any],
+        index: int,
+        request: Any,
+        created: int,
+        parser_dict: dict[int, _Choice],
+        has_tool_calls: dict[int, bool],
+        choice_logprobs: dict[str, Any] | None,
+        continuous_usage_stats: bool,
+        wire: Any,
+        **_: Any,
+    ) -> AsyncIterator[str]:
+        """One event's chunks. The adapter's own streaming method gets no `wire` to shape them."""
+        if index not in parser_dict:
+            parser_dict[index] = self._chat_choice(request)
+        choice, meta = parser_dict[index], content["meta_info"]
+        step = choice.read_event(content, meta.get("finish_reason"))
+        if step.calls:
+            has_tool_calls[index] = True
+        usage = _usage(handler, content) if continuous_usage_stats else None
+        shared = {"created": created, "model": request.model, "usage": usage}
+        chunk_id = wire.response_id(meta["id"])
+
+        texts: list[dict[str, Any]] = []
+        if step.reasoning:
+            texts.append({"reasoning_content": step.reasoning})
+        if wire.ends_reasoning(index, choice, step.reasoning, finishing=choice.is_finished):
+            texts.append({"reasoning_content": ""})
+        if step.content:
+            texts.append({"content": step.content})
+        if choice_logprobs is not None:
+            texts[:1] = [{"logprobs": choice_logprobs, **(texts[0] if texts else {})}]
+        for text in texts:
+            yield build_sse_content(
+                chunk_id, index=index, omit_null_reasoning=wire.omit_null_delta, **shared, **text
+            )
+        for call in _call_deltas(step.calls):
+            delta = DeltaMessage(tool_calls=[call])
+            choices = [ChatCompletionResponseStreamChoice(index=index, delta=delta)]
+            chunk = ChatCompletionStreamResponse(id=chunk_id, choices=choices, **shared)
+            yield f"data: {chunk.model_dump_json(context=wire.serialization_context)}\n\n"
+
+    def parse_responses_output(
+        self,
+        *,
+        request: Any,
+        require_reasoning: bool,
+        output_ids: list[int],
+        finish_reason: Finish,
+        **_: Any,
+    ) -> tuple[str, str, list[Any]]:
+        choice = _Choice(self.service, request, require_reasoning)
+        return _responses_parts(choice.read(output_ids, finish_reason or {}))
+
+    def new_responses_stream(self, *, request: Any, require_reasoning: bool, **_: Any) -> _Choice:
+        return _Choice(self.service, request, require_reasoning)
+
+    def _chat_choice(self, request: Any) -> _Choice:
+        return _Choice(self.service, request, not request._prompt_closed_reasoning)
+
+
+def _tool_call(call: CallPart, arguments: str) -> Any:
+    function = FunctionResponse(name=call.name, arguments=arguments)
+    return ToolCall(id=call.id, index=call.index, function=function)
+
+
+def _call_deltas(calls: list[CallPart]) -> Iterator[Any]:
+    """K3's stream opens each call with empty arguments."""
+    for call in calls:
+        if call.id is not None:
+            yield _tool_call(call, "")
+        yield _tool_call(CallPart(call.index, None, None, ""), call.arguments)
+
+
+def _responses_parts(step: Step) -> tuple[str, str, list[Any]]:
+    calls = [
+        ToolCallItem(tool_index=c.index, name=c.name, parameters=c.arguments) for c in step.calls
+    ]
+    return step.reasoning, step.content, calls
+
+
+def _usage(handler: Any, event: dict[str, Any]) -> Any:
+    meta = event["meta_info"]
+    return UsageProcessor.calculate_token_usage(
+        prompt_tokens=handler._reported_prompt_tokens(meta),
+        reasoning_tokens=meta.get("reasoning_tokens", 0),
+        completion_tokens=meta["completion_tokens"],
+        cached_tokens=handler._continuous_usage_cached_details(event),
+    ).model_dump()
