@@ -9,11 +9,14 @@ from xtml_grammar import ir
 from xtml_grammar.compiler.grammar import compile_request
 from xtml_grammar.compiler.options import OptionValues
 from xtml_grammar.definition import Format
+from xtml_grammar.lowering.text import is_free, lower_text
+from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import character_class, escape
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.target import Artifact, Context
 from xtml_grammar.tokenizer import Tokenizer
 
-from .rules import RuleWriter
+from .rules import Options, RuleWriter
 
 _PLAIN = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
 
@@ -33,7 +36,14 @@ def completion_body(
 
     grammar = compile_request(request, tokenizer=tokenizer, format=format, target="gbnf", **options)
     prompt = render(request, format=format).token_ids(tokenizer)
-    return {"prompt": prompt, "grammar": grammar.emit("gbnf"), "return_tokens": True}
+    # To a GBNF class, a control token is just its spelling.
+    others = sorted(tokenizer.control_ids.difference(tokenizer.marker_ids(format)))
+    return {
+        "prompt": prompt,
+        "grammar": grammar.emit("gbnf"),
+        "logit_bias": [[token, False] for token in others],
+        "return_tokens": True,
+    }
 
 
 class _Gbnf(RuleWriter):
@@ -44,6 +54,35 @@ class _Gbnf(RuleWriter):
 
     def literal(self, text: str) -> str:
         return '"' + "".join(escape(ord(character), _PLAIN) for character in text) + '"'
+
+    def segment(self, text: str) -> str:
+        # It refuses a token id that holds only a part of a character.
+        return super().segment(text) if text.isascii() else self.literal(text)
+
+    def text(self, node: ir.Text) -> Options:
+        # Its mask lets text take the start of a marker's spelling, and the marker's id the rest.
+        # Where the text could not end without that start, the server then fails on the token.
+        first, second = list(self.context.format.markers.close[:2])
+        facts = measure(node.language)
+        can_end_anywhere = node.language is ir.ANY_TEXT and not node.least
+        is_safe = node.encoding is not ir.Encoding.RAW or (facts and not facts.may_hold(first))
+        if can_end_anywhere or is_safe:
+            return super().text(node)
+        risky = ir.sequence(ir.ANY_TEXT, ir.literal(first))
+        if is_free(node):
+            risky = ir.sequence(
+                ir.literal(first), ir.optional(ir.sequence(ir.literal(second), ir.ANY_TEXT))
+            )
+        language = ir.intersection(node.language, ir.complement(risky))
+        lowered = lower_text(
+            ir.Text(language, node.least, node.most, node.encoding), self.context.format
+        )
+        if any(loss.role == "pattern" and loss.effect == ADMITS for loss in lowered.losses):
+            lowered = lowered._replace(node=ir.Text(ir.ANY_TEXT, 0, None, node.encoding))
+        loss = Loss(
+            "minLength" if node.least else "pattern", f"text can't end in a lone {first}", BLOCKS
+        )
+        return self.lowered(node, lowered._replace(losses=(*lowered.losses, loss)))
 
     def chars(self, node: ir.Chars) -> str:
         return character_class(node.ranges)

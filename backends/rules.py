@@ -47,7 +47,6 @@ class RuleWriter(ABC):
     ROOT: ClassVar[str] = "root"
     DEFINES: ClassVar[str] = "::="
     JOINER: ClassVar[str] = "_"
-    TAGS_AS_IDS: ClassVar[bool] = True
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -75,6 +74,11 @@ class RuleWriter(ABC):
     def chars(self, node: ir.Chars) -> str: ...
 
     # What it may say differently
+
+    def segment(self, text: str) -> str:
+        tokenizer = self.context.tokenizer
+        ids = tokenizer.encode_segment(text) if tokenizer else None
+        return " ".join(map(self.token, ids)) if ids else self.literal(text)
 
     def text(self, node: ir.Text) -> Options:
         if self.context.spelled_markers:
@@ -126,9 +130,7 @@ class RuleWriter(ABC):
             case ir.Rule():
                 return (self.rule(node),)
             case ir.Segment(text):
-                tokenizer = self.TAGS_AS_IDS and self.context.tokenizer
-                ids = tokenizer.encode_segment(text) if tokenizer else None
-                return (" ".join(map(self.token, ids)) if ids else self.literal(text),)
+                return (self.segment(text),)
             case ir.Choice(items):
                 return tuple(dict.fromkeys(o for item in items for o in self.options(item)))
             case ir.Literal(text):

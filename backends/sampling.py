@@ -52,35 +52,35 @@ class Sampler:
         self._open, close, _, self._stop = tokenizer.marker_ids(grammar.context.format)
         self._closers = [close, *(tokenizer.encode(c)[0] for c in '}]",')]
         self._printable = [tokenizer.encode(chr(code))[0] for code in range(0x20, 0x7F)]
-        # Chance alone would hardly write the word that a pattern is waiting for.
-        languages = {n.language: None for n in ir.walk(grammar.root) if isinstance(n, ir.Text)}
-        phrases = filter(None, map(_shortest_string, languages))
+        phrases = dict.fromkeys(filter(None, _awaited_words(grammar)))
         self._phrases = [[t for c in phrase for t in tokenizer.encode(c)] for phrase in phrases]
 
     def sample(self, seed: int | None = None, max_tokens: int = 100_000) -> list[int]:
         """One turn's ids, with the stop token."""
+        return self.walk(cursor(self._engine, self._grammar, self._tokenizer), seed, max_tokens)
+
+    def walk(self, turn: Cursor, seed: int | None = None, max_tokens: int = 100_000) -> list[int]:
         rng = random.Random(seed)
-        walk = cursor(self._engine, self._grammar, self._tokenizer)
         ids: list[int] = []
         phrase: list[int] = []
         while len(ids) < max_tokens:
-            mask = walk.bitmask()
+            mask = turn.bitmask()
             if not (phrase and is_allowed(mask, phrase[-1])):
-                use_phrase = (
-                    self._phrases and rng.random() < 0.1 and not is_allowed(mask, self._closers[0])
-                )
-                phrase = rng.choice(self._phrases)[::-1] if use_phrase else []
-            token = (
-                phrase.pop()
-                if phrase and is_allowed(mask, phrase[-1])
-                else self._draw(mask, rng, len(ids))
-            )
-            if not walk.accept(token):
+                phrase = self._begin_phrase(mask, rng, len(ids))
+            token = phrase.pop() if phrase else self._draw(mask, rng, len(ids))
+            if not turn.accept(token):
                 raise SetupError(self._engine, f"refused token {token}, which its mask allowed")
             ids.append(token)
             if token == self._stop:
                 return ids
         raise SetupError("max_tokens", f"the turn did not end within {max_tokens:,} tokens")
+
+    def _begin_phrase(self, mask: bytes, rng: random.Random, length: int) -> list[int]:
+        """A phrase's tokens from last to first, or none."""
+        if is_allowed(mask, self._closers[0]) or rng.random() > min(length / _PATIENCE, 0.3):
+            return []
+        fitting = [phrase for phrase in self._phrases if is_allowed(mask, phrase[0])]
+        return rng.choice(fitting)[::-1] if fitting else []
 
     def _draw(self, mask: bytes, rng: random.Random, length: int) -> int:
         size = self._tokenizer.vocab_size
@@ -99,6 +99,17 @@ class Sampler:
         if not allowed:
             raise SetupError(self._engine, "allows no token: the turn can't end")
         return rng.choice(allowed)
+
+
+def _awaited_words(grammar: Grammar) -> Iterator[str]:
+    """Chance would hardly write what a pattern asks for, or a required key among free ones."""
+    for node in ir.walk(grammar.root):
+        if isinstance(node, ir.Text):
+            yield _shortest_string(node.language)
+        elif isinstance(node, ir.Members) and any(member.repeats for member in node.members):
+            ending = grammar.context.format.quote if node.separator is ir.EMPTY else ""
+            for key in (member.key for member in node.members if member.required):
+                yield from (n.text + ending for n in ir.walk(key) if isinstance(n, ir.Literal))
 
 
 def _shortest_string(language: ir.Node) -> str:

@@ -6,6 +6,7 @@ A step is about a microsecond.
 
 MAX_TOOLS = 4096
 MAX_TOOLS_BYTES = 8_000_000
+MAX_NAME_LENGTH = 1024
 MAX_SCHEMA_BYTES = 2_000_000
 MAX_LINE_BYTES = 128_000_000
 MAX_SUBSCHEMAS = 25_000
@@ -19,6 +20,8 @@ MAX_AUTOMATON_STEPS = 100_000
 MAX_SCHEMA_STEPS = 400_000
 MAX_REQUEST_STEPS = 1_200_000
 MAX_ARTIFACT_BYTES = 8_000_000
+# xgrammar's compile time grows with its states times its rules: this is about 20 seconds.
+MAX_STATES_TIMES_RULES = 10**9
 
 
 class TooComplex(Exception):
@@ -29,10 +32,19 @@ class Budget:
     def __init__(self, steps: int) -> None:
         self.steps = steps
         self.spent = 0
-        # Cached work is charged once, as if it had been done here.
-        self.paid_for: set[object] = set()
+        self._paid_for: set[object] = set()
 
     def spend(self, steps: int) -> None:
         self.spent += steps
         if self.spent > self.steps:
             raise TooComplex
+
+    def spend_once(self, work: object, steps: int) -> None:
+        """For cached work, which costs the same whether or not it is in the cache yet."""
+        if work not in self._paid_for:
+            self._paid_for.add(work)
+            self.spend(steps)
+
+    def spend_on_constant(self, text: str) -> None:
+        # xgrammar merges common prefixes one character a pass.
+        self.spend(3 + len(text) // 4 + len(text) ** 2 // 256)

@@ -99,6 +99,8 @@ def _read_function(function: dict[str, Any], place: str, schema_field: str, late
     name, parameters = function.get("name"), function.get("parameters")
     if not isinstance(name, str) or not name:
         raise RequestError(f"{place}.name", "must be a non-empty string")
+    if len(name) > limits.MAX_NAME_LENGTH:
+        raise RequestError(f"{place}.name", f"is over {limits.MAX_NAME_LENGTH:,} characters long")
     if late and not _LATE_NAME.fullmatch(name):
         raise RequestError(f"{place}.name", f"{brief(name)} must match {_LATE_NAME.pattern}")
     field = f"{place}.{schema_field}"

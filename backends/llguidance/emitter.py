@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import lru_cache
 
 from xtml_grammar import ir
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
@@ -13,6 +14,7 @@ from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter
 from xtml_grammar.target import Artifact, Context
+from xtml_grammar.tokenizer import Tokenizer
 
 from ..rules import Options, RuleWriter
 
@@ -36,6 +38,11 @@ class _Lark(RuleWriter):
 
     def chars(self, node: ir.Chars) -> str:
         return _regex(node)
+
+    def segment(self, text: str) -> str:
+        # llguidance mistakes a token for another with the same bytes, as byte fallback makes them.
+        tokenizer = self.context.tokenizer
+        return self.literal(text) if tokenizer and _has_twins(tokenizer) else super().segment(text)
 
     def lexeme(self, node: ir.Lexeme) -> Options:
         # The lexer is greedy and never goes back, so a string is one terminal, quotes and all.
@@ -62,9 +69,9 @@ class _Lark(RuleWriter):
     def conditions(self, text: ir.Text, budget: Budget) -> list[str]:
         format = self.context.format
 
-        def spelled(language: ir.Node, strict: bool = False) -> str:
+        def spelled(language: ir.Node, uniform: bool = False) -> str:
             plain = language if measure(language) else machine_of(language, budget)
-            return _regex(encode(plain, text.encoding, format, strict), budget)
+            return _regex(encode(plain, text.encoding, format, uniform), budget)
 
         conditions = []
         is_bounded = text.least or text.most is not None
@@ -124,6 +131,12 @@ class _Lark(RuleWriter):
         name = self.name(hint, expression).upper()
         self.add(name, expression)
         return name
+
+
+@lru_cache(8)
+def _has_twins(tokenizer: Tokenizer) -> bool:
+    spelled = list(filter(None, tokenizer.tokens))
+    return len(set(spelled)) < len(spelled)
 
 
 def _when(option: str, conditions: list[str]) -> str:

@@ -89,7 +89,7 @@ class _Flattener:
         self.losses: dict[ir.Node, tuple[Loss, ...]] = {}
         self.rules: dict[str, ir.Node] = {}
         self.done: dict[tuple[ir.Node, int], ir.Node] = {}
-        self.budget = Budget(limits.MAX_REQUEST_STEPS)
+        self.budget = Budget(limits.MAX_SCHEMA_STEPS)
 
     def flat(self, node: ir.Node, depth: int) -> ir.Node:
         key = (node, 0 if isinstance(node, ir.Text | ir.Unit) else depth)

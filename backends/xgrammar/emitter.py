@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 
 from xtml_grammar import ir, jsontext
-from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget
+from xtml_grammar.limits import MAX_SCHEMA_STEPS, MAX_STATES_TIMES_RULES, Budget, TooComplex
 from xtml_grammar.lowering.hints import hinted_and_last
 from xtml_grammar.lowering.text import is_free, lower_text
 from xtml_grammar.regular import charset
@@ -17,6 +17,7 @@ from xtml_grammar.target import Artifact, Context
 from ..rules import Options, RuleWriter
 
 _RULE_NAME = re.compile(r"_[0-9a-f]{14}")
+_QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _SURROGATES = ((0xD800, 0xDFFF),)
 _LEADING_TOKEN = re.compile(r"Token\(\d+\) ")
 # A rule costs xgrammar about as much as this many states.
@@ -24,7 +25,13 @@ _STATES_PER_RULE = 3
 
 
 def ebnf(root: ir.Node, context: Context) -> Artifact:
-    return _Ebnf.write(root, context)
+    artifact = _Ebnf.write(root, context)
+    text, rules = artifact.text, artifact.text.count("\n")
+    if len(text) * rules > MAX_STATES_TIMES_RULES:
+        states = text.count("Token(") + sum(map(len, _QUOTED.findall(text))) // 2
+        if states * rules > MAX_STATES_TIMES_RULES:
+            raise TooComplex
+    return artifact
 
 
 def structural_tag(root: ir.Node, context: Context) -> Artifact:
@@ -68,7 +75,8 @@ class _Ebnf(RuleWriter):
         That is a counted negative class, followed by an ASCII byte outside the class.
         """
         ranges, last = hinted_and_last(node.ranges)
-        run = f"[^{class_items(charset.union(charset.invert(ranges), _SURROGATES))}]{{0,{node.count}}}"
+        excluded = charset.union(charset.invert(ranges), _SURROGATES)
+        run = f"[^{class_items(excluded)}]{{0,{node.count}}}"
         return ("", self.define("hint", (f"{run} {self.literal(last)} {self.never()}",)))
 
     def never(self) -> str:

@@ -80,11 +80,11 @@ class _Arguments:
             self._values.text(s, ir.Encoding.RAW, pointer) for s in strings if s.values is None
         ]
         constants = [value for shape in strings for value in shape.values or ()]
-        self._values.budget.spend(3 * len(constants))
         as_ids = self._as_ids and not texts
         return ir.choice(*texts, *(self._constant(c, "enum", pointer, as_ids) for c in constants))
 
     def _constant(self, text: str, keyword: str, pointer: str, as_ids: bool) -> ir.Node:
+        self._values.budget.spend_on_constant(text)
         if self._envelope.spells_marker(text) and not (self._spelled and as_ids):
             self._values.lose(Loss(keyword, "a constant spells a marker", BLOCKS), pointer, ())
             return ir.NOTHING

@@ -15,7 +15,7 @@ from xtml_grammar.schema.shapes import Number, Rational
 
 _LARGEST_INTEGER: int = 10**INTEGER_DIGITS - 1
 _SCALE: int = 10**FRACTION_DIGITS
-# With more digits, a number that is no multiple could round to one when it is read as a float.
+# With more digits and a point, reading a number as a float could change what divides it.
 _SIGNIFICANT_DIGITS = 15
 _MOST_STEP_STATES = 400
 _POINT, _MINUS = ir.literal("."), ir.literal("-")
@@ -28,20 +28,29 @@ def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
     if low is not None and high is not None and low > high:
         return ir.NOTHING
     if low is not None and low == high and not shape.not_steps:
+        budget.spend(60)
         return _named(_constant(low, bare_integers))
     whole = shape.step is not None and shape.step.denominator == 1
-    budget.spend(30)
+    # Past 2**53, a reader would round an integer that is written with `.0`.
+    bare_integers |= any(abs((bound or 0).numerator) > 2**53 for bound in (low, high))
     if shape.step in (None, 1) and not shape.not_steps:
-        return _named(_in_range(low, high, whole, whole and bare_integers, True))
+        spellings = _in_range(low, high, whole, whole and bare_integers, True)
+        budget.spend_once(spellings, 10 * _size(spellings))
+        return _named(spellings)
     parts = [_in_range(low, high, whole, whole and bare_integers, False)]
     parts += [_multiples(shape.step)] if shape.step else []
-    if shape.not_steps:
-        parts += [ir.complement(_multiples(step)) for step in shape.not_steps]
-        parts.append(ir.repeat(ir.ANY_CHAR, 0, _SIGNIFICANT_DIGITS + 1))
+    parts += [ir.complement(_multiples(step)) for step in shape.not_steps]
+    short = ir.repeat(ir.ANY_CHAR, 0, _SIGNIFICANT_DIGITS + 1)
+    parts.append(ir.choice(short, ir.sequence(ir.optional(_MINUS), ir.repeat(digit(0, 9)))))
     machine = machine_of(ir.intersection(*parts), budget)
     if isinstance(machine, ir.Machine) and len(machine.states) > _MOST_STEP_STATES:
         raise TooComplex
     return _named(machine)
+
+
+@lru_cache(1024)
+def _size(node: ir.Node) -> int:
+    return len(ir.walk(node))
 
 
 def _named(body: ir.Node) -> ir.Node:

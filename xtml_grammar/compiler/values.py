@@ -106,10 +106,7 @@ class Values:
         if isinstance(shape, String):
             if shape.values is None:
                 return quoted(self.text(shape, ir.Encoding.JSON, pointer))
-            self.budget.spend(3 * len(shape.values))
-            return ir.lexeme(
-                ir.choice(*(json_string(v, self.settings.markers) for v in shape.values))
-            )
+            return ir.lexeme(ir.choice(*map(self.constant, shape.values)))
         if isinstance(shape, Constant):
             return ir.literal(_CONSTANTS[shape.value])
         if isinstance(shape, Number):
@@ -123,6 +120,10 @@ class Values:
         return ir.rule(
             "object", ir.sequence(ir.literal("{"), members, ir.literal("}")), AFTER_VALUE
         )
+
+    def constant(self, text: str) -> ir.Node:
+        self.budget.spend_on_constant(text)
+        return json_string(text, self.settings.markers)
 
     def number(self, shape: Number, pointer: str) -> ir.Node:
         try:
@@ -155,7 +156,7 @@ class Values:
     # How a JSON object spells its members
 
     def fixed_key(self, key: str) -> ir.Node:
-        return ir.lexeme(json_string(key, self.settings.markers))
+        return ir.lexeme(self.constant(key))
 
     def free_key(self, text: ir.Node) -> ir.Node:
         return quoted(text)

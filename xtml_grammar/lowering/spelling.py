@@ -27,8 +27,8 @@ class Spelled(NamedTuple):
 
 
 @lru_cache(4096)
-def spell(ranges: Charset, encoding: ir.Encoding, format: Format, strict: bool = False) -> Spelled:
-    """Every character of `ranges` has a spelling. If `strict`, no optional `\\u` form is added."""
+def spell(ranges: Charset, encoding: ir.Encoding, format: Format, uniform: bool = False) -> Spelled:
+    """Every character of `ranges` has a spelling. If `uniform`, the same ones in any set."""
     if encoding is ir.Encoding.RAW:
         return Spelled(ranges, ir.NOTHING)
     if encoding is ir.Encoding.ATTRIBUTE:
@@ -37,7 +37,9 @@ def spell(ranges: Charset, encoding: ir.Encoding, format: Format, strict: bool =
         return Spelled(raw, ir.choice(*map(ir.literal, escapes.values())))
     short = "".join(letter for c, letter in SHORT_ESCAPES.items() if charset.contains(ranges, c))
     escapable = charset.union(_NEEDS_ESCAPE, charset.of(format.markers.open[:2]))
-    if not strict and len(ranges) <= _MOST_ESCAPED_RANGES:
+    if uniform:
+        escapable = charset.union(escapable, charset.subtract(_BASIC, charset.ASCII))
+    elif len(ranges) <= _MOST_ESCAPED_RANGES:
         is_free = charset.covers(ranges, charset.WORD) and charset.covers(ranges, _ASTRAL)
         escapable = charset.ALL if is_free else charset.union(escapable, charset.NON_ASCII)
     escaped = charset.intersect(ranges, escapable)
@@ -54,7 +56,7 @@ def _hex(low: int, high: int) -> ir.Node:
 
 
 def encode(
-    language: ir.Node, encoding: ir.Encoding, format: Format, strict: bool = False
+    language: ir.Node, encoding: ir.Encoding, format: Format, uniform: bool = False
 ) -> ir.Node:
     """The spellings of a plain language or a machine."""
     done: dict[ir.Node, ir.Node] = {}
@@ -67,7 +69,7 @@ def encode(
     def rewrite(node: ir.Node) -> ir.Node:
         match node:
             case ir.Chars(ranges):
-                return spell(ranges, encoding, format, strict).node
+                return spell(ranges, encoding, format, uniform).node
             case ir.Literal(text):
                 return ir.sequence(*(visit(ir.Chars(charset.of(c))) for c in text))
             case ir.Sequence(items):

@@ -212,7 +212,7 @@ def guard(
         edges = []
         for label, target in machine.states[state].edges:
             budget.spend(4 + len(classes[label]) // 4)
-            raw, escapes = spell(classes[label], encoding, format, frees and is_sink[target])
+            raw, escapes = spell(classes[label], encoding, format)
             if opened and charset.covers(raw, second):
                 raw = charset.subtract(raw, second)
                 reason = f"a string that it constrains can't hold {opening} unescaped"

@@ -110,6 +110,7 @@ class _Reader:
             pieces = pieces[:-6]
         else:
             self.report("missing_end_tag", "the message is not closed", "".join(ending))
+            pieces = pieces[:-2] if pieces[-2:] == ending[-2:] else pieces
         if any(marker in markers for marker in pieces[1::2]):
             self.report("stray_marker", "the message holds a marker, kept as text", "plain text")
         return "".join(pieces)

@@ -99,11 +99,9 @@ def determinize(language: ir.Node) -> Automaton:
 
 
 def machine_of(language: ir.Node, budget: Budget) -> ir.Node:
-    """The minimal automaton. It costs `budget` the same whether or not it was cached."""
+    """The minimal automaton, or NOTHING."""
     machine, steps = determinize(language)
-    if language not in budget.paid_for:
-        budget.paid_for.add(language)
-        budget.spend(steps)
+    budget.spend_once(language, steps)
     if machine is None:
         raise TooComplex
     return machine

@@ -18,8 +18,8 @@ def digit(low: int, high: int) -> ir.Node:
 
 def fixed_width(low: str, high: str, base: int = 10) -> ir.Node:
     """The strings from `low` to `high`, which are equally long."""
-    if not low:
-        return ir.EMPTY
+    if low == high:
+        return ir.sequence(*(digit(int(d, base), int(d, base)) for d in low))
     first, last, width = int(low[0], base), int(high[0], base), len(low) - 1
     if first == last:
         return ir.sequence(digit(first, first), fixed_width(low[1:], high[1:], base))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from array import array
 from collections.abc import Callable
 from functools import cache, lru_cache
 
@@ -75,7 +76,7 @@ def _is_optional_repeat(node: ir.Node) -> bool:
 
 @cache
 def _all_characters() -> str:
-    return "".join(map(chr, range(charset.LAST + 1)))
+    return array("I", range(charset.LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
 
 
 @lru_cache(256)

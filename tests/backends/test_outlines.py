@@ -1,0 +1,98 @@
+import re
+
+import outlines
+import pytest
+import tokenizers
+import torch
+import transformers
+
+from tests.data import real_tools
+from tests.engines import Judge
+from tests.turns import (
+    INTEGER,
+    TOOLS,
+    answer_request,
+    call,
+    chat,
+    members,
+    text,
+    tool,
+    tool_request,
+    turn,
+)
+from xtml_grammar import RequestError, SetupError, Tokenizer, compile_request, validate
+from xtml_grammar.backends import outlines as backend
+from xtml_grammar.backends import xgrammar
+
+
+def test_the_regex_matches_a_turns_text():
+    pattern = re.compile(compile_request(chat(tools=TOOLS)).emit("regex"))
+    assert pattern.fullmatch(text(turn(call("find", {"limit": 3, "query": "a<b"}))[:-1]))
+    assert not pattern.fullmatch(text(turn(call("find", {"limit": 3}))[:-1]))
+
+
+def test_each_loss_is_listed_for_this_target_alone():
+    schema = members(
+        "abc",
+        a=INTEGER,
+        b={"type": "string", "maxLength": 900},
+        c={"type": "array", "items": {"$ref": "#"}},
+    )
+    grammar = compile_request(tool_request(schema))
+    listed = {(r.pointer, r.keyword, r.effect) for r in grammar.relaxations_for("regex") if r.tool}
+    assert listed >= {
+        ("", "required", "blocks_valid"),
+        ("", "$ref", "blocks_valid"),
+        ("/properties/b", "maxLength", "admits_invalid"),
+    }
+    assert all(r.effect == "blocks_valid" for r in grammar.relaxations)
+
+
+def test_recursion_is_bounded():
+    judge = Judge(answer_request(members(a={"$ref": "#"})), "outlines")
+    assert judge.accepts(turn(response='{"a":{"a":{}}}'))
+    assert not judge.accepts(turn(response='{"a":' * 9 + "{}" + "}" * 9))
+
+
+def test_real_tools_give_valid_calls(tokenizer):
+    for parameters in list(real_tools().values())[::15]:
+        request = tool_request(parameters)
+        judge = Judge(request, "outlines")
+        for ids in judge.samples(2):
+            problems = validate(ids, request, tokenizer=tokenizer)
+            assert (
+                not problems
+                or judge.relaxed("admits_invalid")
+                or problems[0].code.startswith("repeated")
+            )
+
+
+def test_a_slow_index_is_refused_with_advice(k3):
+    request = chat(tools=[tool(*entry) for entry in real_tools().items()][:40])
+    with pytest.raises(RequestError, match='kind="cfg"'):
+        backend.index(request, k3, max_seconds=0.001)
+
+
+def test_a_grammar_for_other_ids_is_refused():
+    with pytest.raises(SetupError, match="this tokenizer"):
+        xgrammar.matcher(compile_request(chat()), Tokenizer.builtin())
+
+
+@pytest.mark.parametrize("kind", ["regex", "cfg"])
+@torch.compiler.set_stance("force_eager")  # compiling outlines' kernels takes long
+def test_a_generator_on_k3s_vocabulary(kind, k3):
+    _, close, _, stop = k3.marker_ids()
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=k3.vocab_size, n_embd=8, n_layer=1, n_head=1)
+    # Only ids matter here, so the model's own tokenizer writes each token as its number.
+    words = tokenizers.models.WordLevel({str(token): token for token in range(k3.vocab_size)}, "0")
+    numbers = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer(words), eos_token=str(stop)
+    )
+    model = outlines.from_transformers(transformers.GPT2LMHeadModel(config), numbers)
+    request = tool_request(members("a", a={"type": "integer", "maximum": 9, "minimum": 0}))
+    generator = outlines.Generator(
+        model, processor=backend.logits_processor(request, k3, kind=kind)
+    )
+    output = generator("5", max_new_tokens=400, eos_token_id=stop, sequence_bias=[[[close], 20.0]])
+    assert validate(list(map(int, output.split())), request, tokenizer=k3) == []

@@ -1,0 +1,36 @@
+"""Public data, found through XTML_DATA. Without it, the project's own examples stand in."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from xtml_grammar import Tokenizer
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ["XTML_DATA"]) if os.environ.get("XTML_DATA") else None
+needs_data = pytest.mark.skipif(DATA is None, reason="set XTML_DATA; see docs/benchmarks.md")
+
+
+def json_lines(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+
+
+@cache
+def k3_tokenizer():
+    return Tokenizer.from_file(DATA / "tokenizer/tiktoken.model") if DATA else Tokenizer.builtin()
+
+
+@cache
+def real_tools():
+    """Each tool's parameters, by a name that is unique."""
+    if DATA is None:
+        tools = json.loads((ROOT / "examples/request.json").read_text())["tools"]
+        return {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+    return {
+        f"{path.stem}_{tool['name']}"[-64:]: tool["inputSchema"]
+        for path in sorted((DATA / "tools").glob("*.json"))
+        for tool in json.loads(path.read_text())
+    }

@@ -1,0 +1,69 @@
+"""Runs turns on the real engines."""
+
+from tests import libllama, turns
+from xtml_grammar import Tokenizer, compile_request
+from xtml_grammar.backends import sampling
+from xtml_grammar.backends.outlines import private_regex
+
+TARGETS = {"xgrammar": "ebnf", "llguidance": "lark", "outlines": private_regex, "llamacpp": "gbnf"}
+ENGINES = list(TARGETS)
+CONTEXT_FREE = ["xgrammar", "llguidance", "llamacpp"]
+
+
+class Judge:
+    """One request's grammar on one engine."""
+
+    def __init__(self, request, engine="xgrammar", tokenizer=None, bare=False, **options):
+        self.engine = engine
+        self.tokenizer = tokenizer or Tokenizer.builtin(options.get("format"))
+        self.grammar = compile_request(
+            request, tokenizer=None if bare else self.tokenizer, **options
+        )
+        self.relaxations = self.grammar.relaxations_for(TARGETS[engine])
+
+    def relaxed(self, effect):
+        return {
+            relaxation.keyword for relaxation in self.relaxations if relaxation.effect == effect
+        }
+
+    def cursor(self):
+        if self.engine == "llamacpp":
+            return libllama.Cursor(self.grammar, self.tokenizer)
+        return sampling.cursor(self.engine, self.grammar, self.tokenizer)
+
+    def accepts_ids(self, ids):
+        """Also checks that masks agree with what the engine accepts."""
+        cursor = self.cursor()
+        for token in ids:
+            is_allowed = sampling.is_allowed(cursor.bitmask(), token)
+            if self.engine == "llguidance" and not is_allowed:
+                return False  # its masks also hold a model to one tokenization of forced text
+            assert cursor.accept(token) == is_allowed, self.tokenizer.decode([token])
+            if not is_allowed:
+                return False
+        return True
+
+    def accepts(self, segments):
+        return self.accepts_ids(turns.ids(segments, self.tokenizer))
+
+    def samples(self, count):
+        sampler = sampling.Sampler(self.grammar, self.tokenizer)
+        return [sampler.walk(self.cursor(), seed) for seed in range(count)]
+
+
+class ValueJudge:
+    """One schema in each place where a value can stand: a raw argument, nested JSON, an answer."""
+
+    def __init__(self, schema, engine="xgrammar", tokenizer=None, **options):
+        parameters = turns.members(bare=schema, nested={"type": "array", "items": schema})
+        request = turns.answer_request(schema, tools=[turns.tool("f", parameters)])
+        self.request = request
+        self.judge = Judge(request, engine, tokenizer, **options)
+
+    def verdicts(self, value):
+        outputs = [
+            turns.turn(turns.call("f", {"bare": value})),
+            turns.turn(turns.call("f", {"nested": [value]}, compact=True)),
+            turns.turn(response=turns.dump(value)),
+        ]
+        return set(map(self.judge.accepts, outputs))

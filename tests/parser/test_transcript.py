@@ -1,0 +1,79 @@
+import pytest
+
+from tests.data import DATA, json_lines, needs_data
+from tests.turns import INTEGER, OPEN, TOOLS, answer_format, members, tool
+from xtml_grammar import parse_transcript, render, validate_transcript
+
+
+def calling(*calls):
+    functions = [{"name": name, "arguments": arguments} for name, arguments in calls]
+    entries = [{"id": f"c{n}", "type": "function", "function": f} for n, f in enumerate(functions)]
+    return {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": entries}
+
+
+LATE = {"role": "system", "tools": [tool("late", members())]}
+REQUEST = {
+    "tools": TOOLS,
+    "tool_choice": "required",
+    "response_format": answer_format(members(n=INTEGER)),
+    "messages": [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "name": 'A"nn', "content": f"What is {OPEN}?"},
+        LATE,
+        calling(("find", '{"query": "cats", "limit": 1}'), ("late", "")),
+        {"role": "tool", "tool_call_id": "c1", "content": "two"},
+        {"role": "tool", "tool_call_id": "c0", "content": "one"},
+        {"role": "assistant", "content": "Done."},
+    ],
+}
+
+
+@pytest.mark.parametrize("thinking", ["enabled", "disabled"])
+@pytest.mark.parametrize("prefix", [True, False])
+def test_a_transcript_parses_back_and_validates(thinking, prefix, k3):
+    ids = render(REQUEST | {"thinking": {"type": thinking}}, generation_prefix=prefix).token_ids(k3)
+    parsed = parse_transcript(ids, tokenizer=k3)
+    assert validate_transcript(ids, tokenizer=k3) == []
+    assert render(parsed.request, generation_prefix=prefix).token_ids(k3) == ids
+    assert parsed.messages[1] == REQUEST["messages"][1]
+    assert parsed.messages[4]["tool_call_id"] == parsed.messages[3]["tool_calls"][0]["id"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        ('role="tool" tool="late"', 'role="tool" tool="find"', "result_mismatch"),
+        (
+            'role="tool" tool="late" index="2"',
+            'role="tool" tool="late" index="1"',
+            "result_mismatch",
+        ),
+        ('type="number"<|sep|>1', 'type="number"<|sep|>0', "schema_violation"),
+        ('role="system"<|sep|>Be', 'role="robot"<|sep|>Be', "unknown_message"),
+        ("You MUST call", "Please call", "unknown_option"),
+        ("one<|close|>message<|sep|>", "one!", "missing_end_tag"),
+    ],
+)
+def test_faults_are_found_in_place(old, new, code):
+    transcript = render(REQUEST).text.replace(f"What is {OPEN}", "").replace(old, new)
+    (problem,) = validate_transcript(transcript)
+    assert problem.code == code
+    assert abs(problem.position - transcript.index(new)) < 130
+
+
+def test_a_turn_may_call_only_what_was_declared_before_it():
+    late_call = calling(("late", ""), ("find", "not json"))
+    transcript = render({"tools": TOOLS, "messages": [late_call, LATE]}).text
+    assert [problem.code for problem in validate_transcript(transcript)] == [
+        "undeclared_tool",
+        "invalid_json",
+    ]
+
+
+@needs_data
+def test_moonshots_prompts_parse_back(k3):
+    for case in json_lines(DATA / "prompts/rendered.jsonl"):
+        parsed = parse_transcript(case["ids"], tokenizer=k3)
+        codes = {problem.code for problem in parsed.problems}
+        assert codes <= {"repeated_argument", "result_mismatch"}
+        assert "repeated_argument" in codes or render(parsed.request).text == case["text"]

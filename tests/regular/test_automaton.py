@@ -1,0 +1,78 @@
+import itertools
+import random
+import re
+
+import pytest
+
+from tests.compiler.test_fuzz import random_pattern
+from xtml_grammar import ir
+from xtml_grammar.limits import Budget
+from xtml_grammar.regular.automaton import determinize, has_length
+from xtml_grammar.regular.derivatives import Stepper
+from xtml_grammar.regular.pattern import PatternError, parse_pattern, search_language
+from xtml_grammar.regular.syntax import RegexWriter
+
+WORDS = ["".join(word) for size in range(4) for word in itertools.product('ab-1"', repeat=size)]
+
+
+def matches(pattern, word):
+    return Stepper(search_language(pattern), Budget(10**6)).matches(word)
+
+
+def test_automata_their_complements_and_their_regexes_agree_with_re():
+    rng = random.Random(0)
+    for _ in range(150):
+        pattern = random_pattern(rng)
+        expected = [bool(re.search(pattern, word, re.ASCII)) for word in WORDS]
+        language = search_language(pattern)
+        for wanted, node in ((True, language), (False, ir.complement(language))):
+            if machine := determinize(node).machine:
+                written = re.compile(RegexWriter(Budget(10**7)).write(machine))
+                assert [bool(written.fullmatch(word)) == wanted for word in WORDS] == expected, (
+                    pattern
+                )
+
+
+def test_equal_languages_have_one_minimal_automaton():
+    one, other = (determinize(parse_pattern(p)).machine for p in ("(a|b)*abb", "(a*b*)*a(b){2}"))
+    assert len(one.states) == len(other.states) == 4
+
+
+@pytest.mark.parametrize(
+    ("least", "most", "found"),
+    [(4, 5, False), (4000, 4001, False), (4000, 4002, True), (0, 0, True)],
+)
+def test_lengths(least, most, found):
+    assert (
+        has_length(determinize(parse_pattern("(abc)*")).machine, least, most, Budget(1000)) == found
+    )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "word", "found"),
+    [
+        ("^a$", "a\n", False),
+        (r"^\d$", "٣", False),
+        (r"^\w$", "é", False),
+        (r"^\s$", "\ufeff", True),
+        ("^.$", "\u2028", False),
+        ("^.$", "🙂", True),
+        (r"^\ud83d\ude42\u{1F642}\x41\cJ\0$", "🙂🙂A\n\0", True),
+        ("^[^]$", "\n", True),
+        ("[]", "a", False),
+        (r"^[\w-.]+$", "a-.", True),
+        ("^a{,2}}]$", "a{,2}}]", True),
+        (r"^(?<year>\d+?)\p{Script=Greek}$", "1α", True),
+    ],
+)
+def test_ecma_262_semantics(pattern, word, found):
+    assert matches(pattern, word) == found
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["(", ")", "[a", "*", "a{2,1}", "[b-a]", r"\1", r"\Z", "(?i)a", "(?<!a)", r"\p{No_Such}", "\\"],
+)
+def test_malformed_and_irregular_patterns(pattern):
+    with pytest.raises(PatternError):
+        parse_pattern(pattern)

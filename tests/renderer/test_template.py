@@ -1,0 +1,95 @@
+"""The Jinja template, under transformers and under llama.cpp's server."""
+
+import copy
+import json
+
+import httpx
+import pytest
+import tokenizers
+import transformers
+
+from tests.data import DATA, json_lines
+from tests.llama import llama_server
+from tests.parser.test_transcript import REQUEST, calling
+from xtml_grammar import chat_template, render
+
+PARTIAL = {"role": "assistant", "partial": True, "reasoning_content": "Hm.", "content": "Dear"}
+
+
+def with_object_arguments(request):
+    """None where a call's arguments are no JSON object."""
+    request = copy.deepcopy(request)
+    for function in (c["function"] for m in request["messages"] for c in m.get("tool_calls", [])):
+        if isinstance(function["arguments"], str):
+            try:
+                function["arguments"] = json.loads(function["arguments"] or "{}")
+            except ValueError:
+                return None
+        if not isinstance(function["arguments"], dict):
+            return None
+    return request
+
+
+def requests():
+    public = (
+        [case["request"] for case in json_lines(DATA / "prompts/rendered.jsonl")] if DATA else []
+    )
+    return list(filter(None, map(with_object_arguments, [REQUEST, *public])))
+
+
+def under_transformers(request):
+    fast = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=fast, chat_template=chat_template()
+    )
+    fields = {name: value for name, value in request.items() if name != "messages"}
+    return tokenizer.apply_chat_template(
+        request["messages"], tokenize=False, add_generation_prompt=True, **fields
+    )
+
+
+def test_transformers():
+    for request in [*requests(), {"messages": [PARTIAL], "tool_choice": "none"}]:
+        assert under_transformers(request) == render(request).text
+
+
+def test_string_arguments_go_to_the_json_block():
+    prompt = under_transformers({"messages": [calling(("f", '{"a": 1}'))]})
+    assert '<|open|>json type="object"<|sep|>{"a": 1}<|close|>json<|sep|>' in prompt
+
+
+def test_an_unknown_role_is_an_error():
+    with pytest.raises(Exception, match="unknown role"):
+        under_transformers({"messages": [{"role": "robot", "content": "x"}]})
+
+
+def as_llama_cpp_passes_it(request):
+    """Without the fields that its server drops or rewrites; docs/prompts.md lists them."""
+    request = copy.deepcopy(request)
+    request["messages"] = [m for m in request["messages"] if "tools" not in m]
+    for message in request["messages"]:
+        message.pop("reasoning", None)
+        if isinstance(message.get("content"), list):
+            message["content"] = "".join(part.get("text", "") for part in message["content"])
+        message["content"] = message.get("content") or ""
+    for function in (entry["function"] for entry in request.get("tools", [])):
+        function.pop("strict", None)
+        function.setdefault("description", "")
+    if isinstance(request.get("tool_choice"), dict):
+        request["tool_choice"] = "required" if request.get("tools") else "auto"
+    if request["messages"][-1]["role"] == "assistant":
+        request["messages"].append({"role": "user", "content": "Go on."})
+    return request if request.get("tools") or request.get("tool_choice") != "required" else None
+
+
+def test_llama_cpp(tmp_path):
+    (template := tmp_path / "xtml.jinja").write_text(chat_template())
+    with (
+        llama_server(tmp_path, "--jinja", "--chat-template-file", template) as url,
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
+        for request in filter(None, map(as_llama_cpp_passes_it, requests())):
+            body = {name: request[name] for name in ("messages", "tools") if name in request}
+            body["chat_template_kwargs"] = {k: v for k, v in request.items() if k not in body}
+            reply = client.post("/apply-template", json=body).json()
+            assert reply.get("prompt", reply) == render(request).text

@@ -1,0 +1,5 @@
+import sys
+
+from xtml_grammar.cli.main import main
+
+sys.exit(main())
