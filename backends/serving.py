@@ -32,8 +32,16 @@ if TYPE_CHECKING:
 
 PARSER_NAME = "xtml"
 OPTIONS_VARIABLE = "XTML_OPTIONS"
+_CHAT_FIELDS = (
+    "messages",
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "response_format",
+    "thinking",
+)
 _FLAG = re.compile(rf"--(tool.call|reasoning).parser[= ]{PARSER_NAME}( |$)")
-_REMEMBERED_TOOL_SETS = 4096
+_REMEMBERED_TOOL_SETS = 1024
 _MOST_LOGGED_RELAXATIONS = 20
 
 
@@ -70,6 +78,20 @@ def operator_options() -> OptionValues:
     return values
 
 
+def chat_fields(request: Any) -> dict[str, Any]:
+    """The fields that shape a turn, from a body or from a server's request with its defaults."""
+    body = request if isinstance(request, dict) else dict(request)
+    fields = {name: body.get(name) for name in _CHAT_FIELDS}
+    return fields | {"response_format": None} if is_own_tag(fields["response_format"]) else fields
+
+
+def is_own_tag(response_format: Any) -> bool:
+    """Both servers take a client's structural tag as a kind of `response_format`."""
+    if isinstance(response_format, dict):
+        return response_format.get("type") == "structural_tag"
+    return getattr(response_format, "type", None) == "structural_tag"
+
+
 class Service:
     """Compiles one server's requests. Threads can share it."""
 
@@ -82,7 +104,7 @@ class Service:
         self._open, _, self._sep, self.stop_id = tokenizer.marker_ids()
         self._target = target
         self._logger = logger
-        self._logged: LRUCache[int, bool] = LRUCache(_REMEMBERED_TOOL_SETS)
+        self._logged: LRUCache[int, set[int]] = LRUCache(_REMEMBERED_TOOL_SETS)
         self._lock = threading.Lock()
 
     def opening(self, prompt_ids: Sequence[int]) -> Prefill:
@@ -134,11 +156,14 @@ class Service:
         if not relaxations:
             return
         declarations = (tools.declarations for tools in request.tool_lists.values())
-        key = hash((*declarations, request.answer, *relaxations))
+        key = hash((*declarations, request.answer))
         with self._lock:
-            if self._logged.get(key):
-                return
-            self._logged[key] = True
+            # Another tool_choice can bring other tools of the same set into the grammar.
+            seen = self._logged.setdefault(key, set())
+            relaxations = [found for found in relaxations if hash(found) not in seen]
+            seen.update(map(hash, relaxations))
+        if not relaxations:
+            return
         shown = "; ".join(map(str, relaxations[:_MOST_LOGGED_RELAXATIONS]))
         # A reason may quote a client's schema, which must not forge log lines.
         shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown)

@@ -9,6 +9,7 @@ from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.reasoning_parser import KimiK3Detector, ReasoningParser
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
+from xtml_grammar import jsontext
 from xtml_grammar.errors import SetupError
 
 from ..serving import PARSER_NAME, operator_options, service_for
@@ -44,6 +45,7 @@ def _install() -> None:
         f"{_HANDLER}._generate_stream_content": _stream_content,
         f"{_OPENAI}.protocol.ChatCompletionRequest.to_sampling_params": constraints.sampling_params,
         f"{_OPENAI}.protocol.ResponsesRequest.to_sampling_params": constraints.sampling_params,
+        f"{_OPENAI}.protocol.ResponsesRequest.chat_response_format": _response_format,
     }
     for target, hook in hooks.items():
         HookRegistry.register(target, hook, HookType.AROUND)
@@ -64,6 +66,11 @@ def _init_handler(original: Any, handler: Any, *args: Any, **kwargs: Any) -> Non
         handler.encoding_adapter.output = XtmlOutput(service)
         # Makes the Responses handler pass `text.format` on, to the prompt and to us.
         handler._template_states_response_format = True
+
+
+def _response_format(original: Any, request: Any) -> Any:
+    """It goes into a chat request, whose validator can only read a dict."""
+    return jsontext.plain(original(request))
 
 
 def _encoding_spec(original: Any, handler: Any) -> Any:

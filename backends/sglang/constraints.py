@@ -9,9 +9,7 @@ from xtml_grammar.definition import REASONING
 from xtml_grammar.errors import RequestError
 from xtml_grammar.request import read_request
 
-from ..serving import Service
-
-_FIELDS = ("messages", "tools", "tool_choice", "parallel_tool_calls", "thinking")
+from ..serving import Service, chat_fields, is_own_tag
 
 
 class Constraint(NamedTuple):
@@ -24,12 +22,10 @@ def constrain(request: Any, render: Callable[[], Any], service: Service) -> Any:
     """Render a chat request, and attach its constraint. Every API of SGLang comes through here."""
     if request.stream_options and request.stream_options.include_internal_content:
         raise RequestError("stream_options.include_internal_content", "is not supported")
-    fields = {name: getattr(request, name) for name in _FIELDS}
+    fields = chat_fields(request)
     client_grammar = next((name for name in ("regex", "ebnf") if getattr(request, name)), None)
-    if request.response_format and request.response_format.type == "structural_tag":
+    if is_own_tag(request.response_format):
         client_grammar = "response_format"
-    else:
-        fields["response_format"] = request.response_format
     if read_request(fields).named_tool:
         # SGLang would not tell the model that it has to make a call.
         kwargs = request.chat_template_kwargs or {}

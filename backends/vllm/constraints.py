@@ -14,8 +14,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.request import read_request
 
-from ..serving import Service
-from .contract import chat_fields
+from ..serving import Service, chat_fields, is_own_tag
 
 
 def constrain_chat(request: Any, prompt_ids: Sequence[int], service: Service) -> None:
@@ -23,17 +22,13 @@ def constrain_chat(request: Any, prompt_ids: Sequence[int], service: Service) ->
         raise RequestError("use_beam_search", "vLLM's beam search can't follow a grammar")
     fields = chat_fields(request)
     client_grammar = "structured_outputs" if request.structured_outputs else None
-    if request.response_format and request.response_format.type == "structural_tag":
+    if is_own_tag(request.response_format):
         client_grammar = "response_format"
-    else:
-        fields["response_format"] = request.response_format
     tag = service.constraint(fields, prompt_ids, client_grammar)
     if tag is not None:
         request.structured_outputs = StructuredOutputsParams(structural_tag=tag)
         request.response_format = None
         request._grammar_from_parser = True
-    if not request.ignore_eos:
-        request.stop_token_ids = list({*(request.stop_token_ids or ()), service.stop_id})
     if not request.tools:
         # vLLM discards the calls of a request without tools. The prompt is rendered by now.
         tool_lists = read_request(fields).tool_lists.values()

@@ -15,10 +15,11 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers import kimi_k3
 
+from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.request import Request, read_request
 
-_FIELDS = ("messages", "tools", "tool_choice", "parallel_tool_calls", "thinking")
+from ..serving import chat_fields
 
 
 def install() -> None:
@@ -39,20 +40,18 @@ def as_bad_request() -> Iterator[None]:
         raise VLLMValidationError(str(error), parameter=error.field) from None
 
 
-def chat_fields(request: Any) -> dict[str, Any]:
-    """The fields that decide which calls a turn may make."""
-    return {name: getattr(request, name, None) for name in _FIELDS}
-
-
 def _check_tools(original: Callable[[Any], Any], data: Any) -> Any:
     """vLLM's check knows top-level tools only, and without them turns "auto" into "none"."""
     if not isinstance(data, dict):
         return original(data)
     with as_bad_request():
-        request = read_request({name: data.get(name) for name in _FIELDS})
+        request = read_request(chat_fields(data))
     if not _has_message_tools(request):
         return original(data)
+    # vLLM refuses a system message whose content is null.
+    messages = [m | {"content": ""} if m.get("tools") else m for m in data["messages"]]
     return data | {
+        "messages": messages,
         "tools": data.get("tools") or None,
         "tool_choice": data.get("tool_choice") or "auto",
     }
@@ -72,8 +71,13 @@ def _chat_params(request: Any, original: Callable[[Any], Any]) -> Any:
         kwargs["thinking"] = checked.effort is not None
     if thinking.get("effort") and checked.effort:
         kwargs["thinking_effort"] = checked.effort
-    tool_choice = checked.tool_choice if checked.tools else None
-    return dataclasses.replace(params, chat_template_kwargs=kwargs, tool_choice=tool_choice)
+    return dataclasses.replace(
+        params,
+        chat_template_kwargs=kwargs,
+        tool_choice=checked.tool_choice if checked.tools else None,
+        # vLLM would hand the schema over under a name of its own.
+        response_format=jsontext.plain(params.response_format),
+    )
 
 
 def _conversation(
@@ -85,4 +89,4 @@ def _conversation(
             message["role"] = "system"
             message.pop("tools", None)
             if sent.get("tools"):
-                message["tools"] = sent["tools"]
+                message.update(tools=sent["tools"], content="")

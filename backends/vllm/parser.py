@@ -36,6 +36,8 @@ class XtmlParser(Parser):
         constrain = constrain_responses if isinstance(request, ResponsesRequest) else constrain_chat
         with as_bad_request():
             constrain(request, self._prompt_ids, self._service)
+        if not request.ignore_eos:
+            request.stop_token_ids = list({*(request.stop_token_ids or ()), self._service.stop_id})
         # Stop strings are then sought in the same text by vLLM and by us.
         request.skip_special_tokens = False
         if hasattr(request, "spaces_between_special_tokens"):

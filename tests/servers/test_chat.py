@@ -1,0 +1,222 @@
+"""What both servers must do with a Chat Completions request."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from tests.servers.chat import ANSWER, CLOCK, REFUSALS, USER, WEATHER, ask, late, named
+from tests.servers.conftest import INSTALLED
+from tests.servers.turns import turn
+from xtml_grammar import parse, render, validate
+from xtml_grammar.backends.serving import Service
+
+TOOLS = {"tools": [WEATHER, CLOCK]}
+NO_THINKING = {"thinking": {"type": "disabled"}}
+REQUESTS = {
+    "plain": {},
+    "auto": TOOLS,
+    "none": TOOLS | {"tool_choice": "none"},
+    "required": TOOLS | {"tool_choice": "required"},
+    "named": TOOLS | {"tool_choice": named("weather")},
+    "one call": TOOLS | {"tool_choice": "required", "parallel_tool_calls": False},
+    "json_object": {"response_format": {"type": "json_object"}},
+    "json_schema": {"response_format": ANSWER},
+    "json_schema, tools": TOOLS | {"response_format": ANSWER},
+    "json_schema, required": TOOLS | {"response_format": ANSWER, "tool_choice": "required"},
+    "late": late(WEATHER),
+    "late, no content": late(WEATHER, content=None),
+    "late, developer": late(WEATHER, role="developer"),
+    "late, none": late(WEATHER) | {"tool_choice": "none"},
+    "late, required": late(WEATHER) | {"tool_choice": "required"},
+    "late, named": late(WEATHER) | {"tools": [CLOCK], "tool_choice": named("weather")},
+}
+
+
+def texts_and_calls(message):
+    calls = [call["function"] for call in message.get("tool_calls", ())]
+    return message.get("reasoning_content", ""), message["content"], calls
+
+
+def both_ways(server, client, request, script, tokens_per_step=1):
+    """The reply, which is the same streamed and not."""
+    replies = []
+    for stream in (True, False):
+        server.model.plan(script, tokens_per_step)
+        replies.append(ask(client, request, stream))
+    assert replies[0] == replies[1]
+    return replies[0]
+
+
+@pytest.mark.parametrize("thinking", [{}, NO_THINKING], ids=["thinking", "no thinking"])
+@pytest.mark.parametrize("name", REQUESTS)
+def test_random_turns_are_valid(server, client, name, thinking):
+    request = {"messages": [USER]} | REQUESTS[name] | thinking
+    tokenizer = server.model.tokenizer
+    for seed in range(2):
+        message, reason = both_ways(server, client, request, seed, tokens_per_step=1 + 6 * seed)
+        assert server.model.prompt == render(request).token_ids(tokenizer)
+        assert validate(server.model.output, request, tokenizer=tokenizer) == []
+        expected = parse(server.model.output, request, tokenizer=tokenizer)
+        assert texts_and_calls(message) == texts_and_calls(expected.message)
+        # As OpenAI does, vLLM reports "stop" for a named function.
+        is_named = INSTALLED == "vllm" and "named" in name
+        assert reason == ("stop" if is_named else expected.finish_reason)
+
+
+@pytest.mark.parametrize("name", ["auto", "required", "named", "late", "late, named"])
+def test_a_valid_turn_passes(server, client, name):
+    script = turn("Look it up.", " On it ", "Tromsø 🌧", 'a "b"\n')
+    if "named" in name:
+        script = turn("Look it up.", " On it ", "Tromsø 🌧")
+    message, _ = both_ways(server, client, REQUESTS[name], script)
+    assert not server.model.was_barred
+    reasoning, content, calls = texts_and_calls(message)
+    assert (reasoning, content) == ("Look it up.", " On it ")
+    cities = [json.loads(call["arguments"])["city"] for call in calls]
+    assert cities == (["Tromsø 🌧"] if "named" in name else ["Tromsø 🌧", 'a "b"\n'])
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        ("plain", turn(None, "An answer inside think")),
+        ("json_schema", turn(None, "An answer inside think")),
+        ("required", "Hm<|open|>tools<|sep|>"),
+        ("required", "Hm<|end_of_msg|>"),
+        ("required", turn("", "No call")),
+        ("none", turn("", "A call", "Oslo")),
+        ("late, none", turn("", "A call", "Oslo")),
+        ("plain", turn("", "An undeclared call", "Oslo")),
+        ("one call", turn("", "", "Oslo", "Bergen")),
+        ("json_schema, tools", turn("", "No JSON")),
+    ],
+)
+def test_a_wrong_turn_is_barred(server, client, name, script):
+    request = {"messages": [USER]} | REQUESTS[name]
+    message, _ = both_ways(server, client, request, script)
+    assert server.model.was_barred and validate(message, request) == []
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_effort": "none"},
+        {"chat_template_kwargs": {"thinking": False}},
+        {"thinking": {"effort": "none"}},
+    ],
+)
+def test_each_way_to_turn_thinking_off(server, client, fields):
+    message, _ = both_ways(server, client, fields, turn(None, "Hello"))
+    assert not server.model.was_barred and texts_and_calls(message) == ("", "Hello", [])
+
+
+def test_effort_reaches_the_prompt(server, client):
+    request = {"messages": [USER], "thinking": {"type": "enabled", "effort": "low"}}
+    both_ways(server, client, request, turn("", "Hello"))
+    assert server.model.prompt == render(request).token_ids(server.model.tokenizer)
+
+
+def test_a_tool_loop_keeps_its_history(server, client):
+    message, _ = both_ways(server, client, TOOLS, turn("Look.", "", "Oslo"))
+    result = {"role": "tool", "tool_call_id": "call_0", "content": "5 C"}
+    request = TOOLS | {"messages": [USER, message, result]}
+    answer, reason = both_ways(server, client, request, turn("Got it.", "It is 5 C."))
+    assert (texts_and_calls(answer), reason) == (("Got it.", "It is 5 C.", []), "stop")
+    assert server.model.prompt == render(request).token_ids(server.model.tokenizer)
+
+
+def test_a_cut_anywhere_leaks_no_marker(server, client):
+    script = turn("Hm", "Så", "Tromsø")
+    for limit in range(1, len(server.model.tokenizer.encode_marked(script)), 3):
+        message, reason = both_ways(server, client, TOOLS | {"max_tokens": limit}, script)
+        assert reason == "length" and "<|" not in json.dumps(message)
+
+
+@pytest.mark.parametrize("tokens_per_step", [1, 5])
+@pytest.mark.parametrize(
+    ("stop", "kept"), [("nny to", "It is su"), ("ø", "It is sunny today in Troms")]
+)
+def test_stop_strings_are_cut(server, client, stop, kept, tokens_per_step):
+    script = turn("Hm", "It is sunny today in Tromsø, for once.")
+    message, reason = both_ways(server, client, {"stop": [stop, "never"]}, script, tokens_per_step)
+    assert (texts_and_calls(message), reason) == (("Hm", kept, []), "stop")
+
+
+def test_a_stop_string_that_never_comes_loses_nothing(server, client):
+    message, _ = both_ways(server, client, {"stop": "x" * 99}, turn("Hm", "All of it"))
+    assert texts_and_calls(message) == ("Hm", "All of it", [])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("fields", "field"), REFUSALS)
+def test_refusals_are_400(server, client, fields, field, stream):
+    server.model.plan(0)
+    with pytest.raises(openai.BadRequestError) as refusal:
+        ask(client, fields, stream)
+    assert server.model.prompt is None
+    # SGLang checks a request first, and words what it finds itself.
+    if INSTALLED == "vllm":
+        assert f"invalid request: {field}:" in refusal.value.message
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_schema_that_nothing_fits_is_400_with_our_message(server, client, stream):
+    schema = {"type": "object", "required": ["a"], "properties": {"a": False}}
+    answer = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+    with pytest.raises(openai.BadRequestError, match=r"invalid request: response_format\..* fits"):
+        ask(client, {"response_format": answer}, stream)
+
+
+REGEX = {"vllm": {"structured_outputs": {"regex": "yes|no"}}, "sglang": {"regex": "yes|no"}}
+TAG = {"type": "structural_tag", "format": {"type": "regex", "pattern": "yes|no"}}
+
+
+@pytest.mark.parametrize("grammar", [REGEX[INSTALLED], {"response_format": TAG}])
+@pytest.mark.parametrize("thinking", [True, False])
+def test_a_clients_own_grammar_is_respected(server, client, grammar, thinking):
+    request = TOOLS | grammar | ({} if thinking else NO_THINKING)
+    message, _ = both_ways(server, client, request, "Hm<|close|>think<|sep|>" * thinking + "maybe")
+    assert server.model.was_barred and message["content"] in ("yes", "no")
+    assert message["reasoning_content"] == "Hm" * thinking
+    with pytest.raises(openai.BadRequestError, match="forces a call"):
+        ask(client, request | {"tool_choice": "required"})
+
+
+def _inexact(name):
+    tags = {"type": "array", "uniqueItems": True}
+    parameters = {"type": "object", "properties": {"tags": tags}}
+    return {"tools": [{"type": "function", "function": {"name": name, "parameters": parameters}}]}
+
+
+@pytest.fixture
+def logged():
+    lines, handler = [], logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logger = logging.getLogger(f"{INSTALLED}.xtml")
+    logger.addHandler(handler)
+    yield lines
+    logger.removeHandler(handler)
+
+
+def test_relaxations_are_logged_once_per_tool_set(server, client, logged):
+    forged = _inexact("a\nERROR forged")
+    for request in (forged, forged | NO_THINKING, forged | {"tool_choice": "required"}, TOOLS):
+        both_ways(server, client, request, 0)
+    assert len(logged) == 1 and "uniqueItems" in logged[0] and "\n" not in logged[0]
+    pair = {"tools": _inexact("b")["tools"] + _inexact("c")["tools"]}
+    for choice in (named("b"), "auto", named("c")):
+        both_ways(server, client, pair | {"tool_choice": choice}, 0)
+    assert [line.count("tool 'b'") + 2 * line.count("tool 'c'") for line in logged[1:]] == [1, 2]
+
+
+def test_threads_share_a_service(server, logged):
+    tokenizer = server.model.tokenizer
+    service = Service(tokenizer, "ebnf", logging.getLogger(f"{INSTALLED}.xtml"))
+    prompt = render({"messages": [USER]}).token_ids(tokenizer)
+    requests = [_inexact(f"tool_{number % 4}") for number in range(64)]
+    with ThreadPoolExecutor(8) as pool:
+        grammars = list(pool.map(lambda fields: service.constraint(fields, prompt, None), requests))
+    assert grammars == grammars[:4] * 16 and len(set(grammars)) == len(logged) == 4
