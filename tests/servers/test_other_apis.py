@@ -11,14 +11,17 @@ TOOLS = [{"type": "function", **tool["function"]} for tool in (WEATHER, CLOCK)]
 TEXT = {"format": {"type": "json_schema", **ANSWER["json_schema"]}}
 
 
-def respond(server, script, stream, **fields):
-    server.model.plan(script, tokens_per_step=4)
+def read_events(response):
+    return [json.loads(line[6:]) for line in response.text.split("\n") if line[:7] == "data: {"]
+
+
+def respond(server, script, stream, tokens_per_step=4, **fields):
+    server.model.plan(script, tokens_per_step)
     body = {"model": "k3", "input": USER["content"], "stream": stream, "store": False} | fields
     response = server.http.post("/v1/responses", json=body)
     assert response.status_code == 200, response.text
     if stream:
-        lines = [line[6:] for line in response.text.split("\n") if line.startswith("data: {")]
-        events = [json.loads(line) for line in lines]
+        events = read_events(response)
         items = [event["item"] for event in events if event["type"] == "response.output_item.done"]
     else:
         items = response.json()["output"]
@@ -31,10 +34,11 @@ def respond(server, script, stream, **fields):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("tokens_per_step", [1, 500])
 @pytest.mark.parametrize("choice", ["auto", "required"])
-def test_responses_calls(server, choice, stream):
+def test_responses_calls(server, choice, tokens_per_step, stream):
     script = turn("Hm", "On it", "Tromsø", "Oslo")
-    assert respond(server, script, stream, tools=TOOLS, tool_choice=choice) == [
+    assert respond(server, script, stream, tokens_per_step, tools=TOOLS, tool_choice=choice) == [
         ("reasoning", "Hm"),
         ("message", "On it"),
         ("weather", {"city": "Tromsø"}),
@@ -64,3 +68,14 @@ def test_anthropic_messages(server):
     body = {"model": "k3", "max_tokens": 999, "messages": [USER], "tools": [tool]}
     blocks = server.http.post("/v1/messages", json=body).json()["content"]
     assert (blocks[0]["thinking"], blocks[-1]["input"]) == ("Hm", {"city": "Oslo"})
+
+    # Steps this long hold reasoning, text and calls at once.
+    server.model.plan(turn("Hm", "On it", "Oslo", "Bergen"), tokens_per_step=500)
+    events = read_events(server.http.post("/v1/messages", json=body | {"stream": True}))
+    texts = {}
+    for event in (event for event in events if event["type"] == "content_block_delta"):
+        parts = (event["delta"].get(name, "") for name in ("thinking", "text", "partial_json"))
+        texts[event["index"]] = texts.get(event["index"], "") + "".join(parts)
+    thought, text, *calls = texts.values()
+    assert (thought, text) == ("Hm", "On it")
+    assert [json.loads(call)["city"] for call in calls] == ["Oslo", "Bergen"]
