@@ -11,7 +11,15 @@ from xtml_grammar import Tokenizer
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ["XTML_DATA"]) if os.environ.get("XTML_DATA") else None
-needs_data = pytest.mark.skipif(DATA is None, reason="set XTML_DATA; see docs/benchmarks.md")
+
+
+def public(path):
+    """A file or folder of the public data, or None."""
+    return DATA / path if DATA and (DATA / path).exists() else None
+
+
+def needs(path):
+    return pytest.mark.skipif(not public(path), reason=f"needs {path} in XTML_DATA")
 
 
 def json_lines(path):

@@ -6,7 +6,7 @@ import random
 import pytest
 import tokenizers
 
-from tests.data import needs_data
+from tests.data import needs
 from tests.engines import Judge
 from tests.turns import CLOSE, END, OPEN, SEP, TOOLS, call, chat, turn
 from xtml_grammar import SetupError, Tokenizer
@@ -86,7 +86,7 @@ def test_long_runs_are_cut_every_so_many_characters():
         assert list(_cut_runs(text, 4)) == expected
 
 
-@needs_data
+@needs("tokenizer")
 def test_k3(k3):
     assert (k3.vocab_size, k3.marker_ids()) == (163840, (163587, 163588, 163589, 163586))
     assert k3.decode(k3.encode(" " * 60_000 + "a" * 60_000)) == " " * 60_000 + "a" * 60_000

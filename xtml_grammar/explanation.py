@@ -84,13 +84,11 @@ def explain(
     for token in ids:
         has_stopped = bool(steps) and steps[-1].token == stop
         mask = b"" if has_stopped else cursor.bitmask()
-        markers = [m for m in tokenizer.marker_ids(format) if mask and sampling.is_allowed(mask, m)]
-        ordinary = (t for t in sampling.allowed_tokens(mask) if t not in tokenizer.control_ids)
-        examples = [tokenizer.decode([t]) for t in (*markers, *islice(ordinary, _EXAMPLES))]
+        examples = _examples(mask, tokenizer, format)
         accepted = not has_stopped and sampling.is_allowed(mask, token) and cursor.accept(token)
         is_control, allowed = token in tokenizer.control_ids, int.from_bytes(mask).bit_count()
         text = tokenizer.decode([token])
-        steps.append(Step(token, text, is_control, allowed, examples[:_EXAMPLES], accepted))
+        steps.append(Step(token, text, is_control, allowed, examples, accepted))
         if not accepted:
             break
     text = tokenizer.decode(ids)
@@ -110,6 +108,16 @@ def explain(
     verdict = f"Refused at step {len(steps) - 1}: {brief(refused.text)}"
     verdict += f"; allowed: {refused.choices or 'nothing'}"
     return Explanation(steps, text, position, f"{verdict}\n{why}", False, problem)
+
+
+def _examples(mask: bytes, tokenizer: Tokenizer, format: Format) -> list[str]:
+    """A few allowed tokens: markers first, then those that can be read."""
+    sampling = importlib.import_module("xtml_grammar.backends.sampling")
+    markers = [m for m in tokenizer.marker_ids(format) if mask and sampling.is_allowed(mask, m)]
+    ordinary = (t for t in sampling.allowed_tokens(mask) if t not in tokenizer.control_ids)
+    texts = [tokenizer.decode([token]) for token in islice(ordinary, 100)]
+    texts.sort(key=lambda text: not text.isalnum())
+    return [*(tokenizer.decode([marker]) for marker in markers), *texts][:_EXAMPLES]
 
 
 def encode_output(text: str, tokenizer: Tokenizer, format: Format) -> list[int]:

@@ -51,7 +51,10 @@ class _Lark(RuleWriter):
             return (self.literal(body.text),)
         items = body.items if isinstance(body, ir.Sequence) else (body,)
         if not any(isinstance(item, ir.Text) for item in items):
-            return (self.terminal("lexeme", _regex(body)),)
+            try:
+                return (self.terminal("lexeme", _regex(body)),)
+            except (TooComplex, RecursionError):  # the remainders of a `multipleOf`
+                return self.options(body)
         parts = (self.term(i) if isinstance(i, ir.Text) else _regex(i) for i in items)
         return (self.terminal("string", " ".join(parts)),)
 

@@ -10,6 +10,7 @@ import re
 from itertools import accumulate
 
 from xtml_grammar import ir, limits
+from xtml_grammar.compiler.numbers import number_node
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.cost import scan_cost
 from xtml_grammar.lowering.members import lower_members
@@ -19,6 +20,7 @@ from xtml_grammar.regular.automaton import build_machine, machine_of
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
+from xtml_grammar.schema.shapes import Number
 from xtml_grammar.target import Artifact, Context
 
 from ..rules import STILL_BARRED, UNCOUNTED
@@ -31,6 +33,15 @@ _WIDTH = 2
 _DEPTHS = (2, 1, 0, 4, 12)
 _MOST_COPIES = 4
 _TEXT_COST, _SCHEMA_COST = 700, 4000
+_MULTIPLES_STEPS = 20_000
+_NUMBER_KEYWORDS = (
+    "multipleOf",
+    "type",
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+)
 _MOST_STATES = 400
 # Rust's regex parser takes 250 levels, and a group with a choice in it is three.
 _MOST_GROUP_DEPTH = 80
@@ -74,6 +85,12 @@ def _group_depth(text: str) -> int:
     return max(accumulate(steps), default=0)
 
 
+def _fits(flat: ir.Node) -> bool:
+    """Whether one string's or number's expression is small enough to stand in the regex."""
+    text = RegexWriter(Budget(limits.MAX_AUTOMATON_STEPS)).write(flat)
+    return _cost(flat) <= _TEXT_COST and _group_depth(text) <= _MOST_GROUP_DEPTH // 2
+
+
 def _cost(flat: ir.Node) -> float:
     facts = measure(flat)
     assert facts
@@ -106,6 +123,8 @@ class _Flattener:
                 return ir.choice(*(self.flat(item, depth) for item in items))
             case ir.Repeat():
                 return self.repeat(node, self.flat(node.item, depth))
+            case ir.Rule("number", ir.Lexeme(ir.Machine() as machine)):
+                return self.multiples(node, machine)
             case ir.Rule(_, body) | ir.Lexeme(body):
                 return self.flat(body, depth)
             case ir.Control(spelling):
@@ -161,12 +180,22 @@ class _Flattener:
             eliminate_states(machine, self.budget) if isinstance(machine, ir.Machine) else machine
         )
 
+    def multiples(self, node: ir.Node, machine: ir.Machine) -> ir.Node:
+        try:
+            flat = eliminate_states(machine, Budget(_MULTIPLES_STEPS))
+            if _fits(flat):
+                return flat
+        except (TooComplex, RecursionError):
+            pass
+        reason = "beside `multipleOf`, it takes too long a regex"
+        self.losses[node] = tuple(Loss(keyword, reason, ADMITS) for keyword in _NUMBER_KEYWORDS)
+        return self.flat(number_node(Number(), False, self.budget), 0)
+
     def text(self, node: ir.Text) -> ir.Node:
         for text, losses in loosenings(node):
             try:
                 flat, more = self.attempt(text)
-                depth = _group_depth(RegexWriter(Budget(limits.MAX_AUTOMATON_STEPS)).write(flat))
-                if _cost(flat) <= _TEXT_COST and depth <= _MOST_GROUP_DEPTH // 2:
+                if _fits(flat):
                     self.losses[node] = losses + more
                     return flat
             except (TooComplex, RecursionError):

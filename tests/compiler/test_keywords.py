@@ -92,6 +92,7 @@ CASES = [
     ),
     ({"type": "number", "minimum": -0.25}, [-0.25, -1e-09, 1e30], [-0.2501, -1e30]),
     ({"type": "integer", "multipleOf": 7, "minimum": 0}, [0, 49, 700007], [48, -7]),
+    ({"type": "number", "multipleOf": 1500}, [0, -4500, 3000.0], [150, 1501, 1500.5]),
     ({"type": "number", "multipleOf": 0.25}, [-0.75, 3, 1.5], [0.1, 0.251]),
     (array(items=INTEGER, minItems=2, maxItems=70), [[1, 2], [0] * 70], [[1], [0] * 71, [1, "2"]]),
     (array(prefixItems=[INTEGER, STRING], items=False), [[], [1], [1, "a"]], [["a"], [1, "a", 2]]),

@@ -6,8 +6,9 @@ import jsonschema
 import pytest
 import referencing
 
-from tests.data import DATA, json_lines, needs_data, real_tools
+from tests.data import DATA, json_lines, needs, real_tools
 from tests.engines import Judge
+from tests.judging import is_excused
 from tests.turns import answer_request, chat, dump, members, tool, tool_request, turn
 from xtml_grammar import RequestError, parse, validate
 
@@ -45,7 +46,7 @@ def test_all_real_tools_together(k3):
     check_walks(chat(tools=tools, tool_choice="required"), real_tools(), k3, 30)
 
 
-@needs_data
+@needs("schemas/kimi-vendor-verifier")
 def test_kimi_vendor_verifier(tokenizer):
     refused = []
     for path in sorted((DATA / "schemas/kimi-vendor-verifier").glob("*.jsonl")):
@@ -57,16 +58,6 @@ def test_kimi_vendor_verifier(tokenizer):
                 refused.append(str(error))
     assert all("no arguments fit" in reason for reason in refused), refused
     assert len(refused) <= 6, refused
-
-
-def broken_keywords(schema, value):
-    """For each rule that the value breaks, the keywords above it."""
-
-    def keywords(error):
-        return set(error.absolute_schema_path).union(*map(keywords, error.context))
-
-    checker = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-    return [keywords(error) for error in checker.iter_errors(value)]
 
 
 @pytest.mark.parametrize("path", SUITE, ids=lambda path: path.stem)
@@ -92,5 +83,4 @@ def test_json_schema_test_suite(path):
             if case["valid"]:
                 assert judge.accepts(output), label
             elif judge.accepts(output):
-                relaxed = judge.relaxed("admits_invalid") - {"properties", "items"}
-                assert all(rule & relaxed for rule in broken_keywords(schema, case["data"])), label
+                assert is_excused(schema, case["data"], judge.relaxed("admits_invalid")), label

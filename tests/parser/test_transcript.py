@@ -1,6 +1,6 @@
 import pytest
 
-from tests.data import DATA, json_lines, needs_data
+from tests.data import DATA, json_lines, needs
 from tests.turns import INTEGER, OPEN, TOOLS, answer_format, members, tool
 from xtml_grammar import parse_transcript, render, validate_transcript
 
@@ -70,7 +70,7 @@ def test_a_turn_may_call_only_what_was_declared_before_it():
     ]
 
 
-@needs_data
+@needs("prompts")
 def test_moonshots_prompts_parse_back(k3):
     for case in json_lines(DATA / "prompts/rendered.jsonl"):
         parsed = parse_transcript(case["ids"], tokenizer=k3)

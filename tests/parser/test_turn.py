@@ -6,7 +6,7 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
-from tests.data import DATA, json_lines, needs_data
+from tests.data import DATA, json_lines, needs
 from tests.turns import (
     CLOSE,
     END,
@@ -272,7 +272,7 @@ def test_faults_are_repaired_and_recorded_however_the_input_is_cut(name):
         assert "".join(delta.get("content", "") for delta in deltas) == content
 
 
-@needs_data
+@needs("outputs")
 def test_reported_outputs():
     for case in json_lines(DATA / "outputs/turns.jsonl"):
         output, request = case["output"], case["request"]

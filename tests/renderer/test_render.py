@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.data import DATA, json_lines, needs_data, real_tools
+from tests.data import DATA, json_lines, needs, real_tools
 from tests.engines import Judge
 from tests.parser.test_transcript import REQUEST, calling
 from tests.turns import (
@@ -33,7 +33,7 @@ def message(*body, **attributes):
     return [*element("message", *body, **attributes), END]
 
 
-@needs_data
+@needs("prompts")
 def test_moonshots_prompts(k3):
     for case in json_lines(DATA / "prompts/rendered.jsonl"):
         prompt = render(case["request"])

@@ -8,7 +8,7 @@ import pytest
 import tokenizers
 import transformers
 
-from tests.data import DATA, json_lines
+from tests.data import json_lines, public
 from tests.llama import llama_server
 from tests.parser.test_transcript import REQUEST, calling
 from xtml_grammar import chat_template, render
@@ -31,10 +31,9 @@ def with_object_arguments(request):
 
 
 def requests():
-    public = (
-        [case["request"] for case in json_lines(DATA / "prompts/rendered.jsonl")] if DATA else []
-    )
-    return list(filter(None, map(with_object_arguments, [REQUEST, *public])))
+    path = public("prompts/rendered.jsonl")
+    others = [case["request"] for case in json_lines(path)] if path else []
+    return list(filter(None, map(with_object_arguments, [REQUEST, *others])))
 
 
 def under_transformers(request):

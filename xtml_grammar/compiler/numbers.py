@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from xtml_grammar import ir
 from xtml_grammar.lexemes import AFTER_VALUE, FRACTION_DIGITS, INTEGER_DIGITS, LARGEST_EXPONENT
-from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.regular.automaton import build_machine, machine_of
 from xtml_grammar.regular.digits import digit, fractions, naturals
 from xtml_grammar.schema.shapes import Number, Rational
@@ -17,8 +17,10 @@ _LARGEST_INTEGER: int = 10**INTEGER_DIGITS - 1
 _SCALE: int = 10**FRACTION_DIGITS
 # With more digits and a point, reading a number as a float could change what divides it.
 _SIGNIFICANT_DIGITS = 15
-_MOST_STEP_STATES = 400
+_MOST_STEP_STATES = 1500
+_STEP_STEPS = 20_000
 _POINT, _MINUS = ir.literal("."), ir.literal("-")
+_DIGITS = ir.repeat(digit(0, 9))
 _E = ir.choice(ir.literal("e"), ir.literal("E"))
 
 
@@ -37,11 +39,12 @@ def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
         spellings = _in_range(low, high, whole, whole and bare_integers, True)
         budget.spend_once(spellings, 10 * _size(spellings))
         return _named(spellings)
+    budget.spend_once((shape.step, shape.not_steps), _STEP_STEPS)
     parts = [_in_range(low, high, whole, whole and bare_integers, False)]
     parts += [_multiples(shape.step)] if shape.step else []
     parts += [ir.complement(_multiples(step)) for step in shape.not_steps]
     short = ir.repeat(ir.ANY_CHAR, 0, _SIGNIFICANT_DIGITS + 1)
-    parts.append(ir.choice(short, ir.sequence(ir.optional(_MINUS), ir.repeat(digit(0, 9)))))
+    parts.append(ir.choice(short, ir.sequence(ir.optional(_MINUS), _DIGITS)))
     machine = machine_of(ir.intersection(*parts), budget)
     if isinstance(machine, ir.Machine) and len(machine.states) > _MOST_STEP_STATES:
         raise TooComplex
@@ -190,6 +193,16 @@ def _multiples(step: Rational) -> ir.Node:
     if places is None:
         raise TooComplex
     modulus = int(step * 10**places)
+    if modulus % 10 == 0:
+        digits = str(modulus).rstrip("0")
+        zeros = ir.literal(str(modulus)[len(digits) :])
+        leading = machine_of(
+            ir.intersection(_multiples(int(digits)), _DIGITS), Budget(MAX_AUTOMATON_STEPS)
+        )
+        whole = ir.choice(ir.sequence(leading, zeros), digit(0, 0))
+        return ir.sequence(
+            ir.optional(_MINUS), whole, ir.optional(ir.sequence(_POINT, ir.repeat(digit(0, 0))))
+        )
 
     def expand(state: tuple[int, int]) -> tuple[bool, list[tuple[ir.Node, tuple[int, int]]]]:
         remainder, decimals = state  # `decimals` is -1 before the point
@@ -200,4 +213,7 @@ def _multiples(step: Rational) -> ir.Node:
         edges = [(digit(d, d), ((remainder * 10 + d) % modulus, after)) for d in range(10)]
         return accepting, edges + ([(_POINT, (remainder, 0))] if decimals < 0 else [])
 
-    return ir.sequence(ir.optional(_MINUS), build_machine((0, -1), expand, Budget(30_000)))
+    budget = Budget(MAX_AUTOMATON_STEPS)
+    return ir.sequence(
+        ir.optional(_MINUS), machine_of(build_machine((0, -1), expand, budget), budget)
+    )

@@ -127,7 +127,9 @@ class Values:
 
     def number(self, shape: Number, pointer: str) -> ir.Node:
         try:
-            return number_node(shape, self.bare_integers, self.budget)
+            node = number_node(shape, self.bare_integers, self.budget)
+            self.mark(node, pointer, shape.origins)
+            return node
         except TooComplex:
             self.budget.spend(0)
         self.lose(

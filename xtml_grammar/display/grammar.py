@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from xtml_grammar.compiler.grammar import Grammar
 
 _MOST_DIAGRAMS, _MOST_BRANCHES, _WIDTH = 16, 12, 820
+_END_TAG_PARTS = 3
 _OWN_DIAGRAM = ("call", "object", "array")
 _FIXED = (ir.Control, ir.Segment, ir.Literal)
 
@@ -49,7 +51,9 @@ class _Diagrams:
                 yield element("p", f"… and {len(self.queue) - number:,} or more further rules")
                 return
             svg: list[str] = []
-            self.railroad.Diagram(self.item(body)).writeSvg(svg.append)  # it escapes all text
+            self.railroad.Diagram(self.sequence(body, _WIDTH)).writeSvg(
+                svg.append
+            )  # it escapes all text
             yield element("p", element("b", name))
             yield element("div", Html("".join(svg)), kind="diagram")
 
@@ -77,8 +81,8 @@ class _Diagrams:
                 )
             case ir.Reference(name):
                 return self.item(self.rules[name])
-            case ir.Rule("value" as name, body) if len(ir.walk(body)) > 1 and isinstance(
-                body, ir.Choice
+            case ir.Rule("value" as name, body) if any(
+                isinstance(part, ir.Rule) for part in ir.children(body)
             ):
                 return self.named(node, name, body)
             case ir.Rule(name, body) if name in _OWN_DIAGRAM:
@@ -116,7 +120,7 @@ class _Diagrams:
                 return railroad.NonTerminal("character")
         return self.sequence(node)
 
-    def sequence(self, node: ir.Node) -> Any:
+    def sequence(self, node: ir.Node, width: float = math.inf) -> Any:
         drawn = []
         for is_fixed, group in groupby(_flat(node), lambda part: isinstance(part, _FIXED)):
             parts = list(group)
@@ -131,7 +135,7 @@ class _Diagrams:
                 drawn += map(self.item, parts)
         rows: list[list[Any]] = [[]]
         for part in drawn:
-            if rows[-1] and sum(item.width + 20 for item in (*rows[-1], part)) > _WIDTH:
+            if rows[-1] and sum(item.width + 20 for item in (*rows[-1], part)) > width:
                 rows.append([])
             rows[-1].append(part)
         lines = [self.railroad.Sequence(*row) if row else self.railroad.Skip() for row in rows]
@@ -151,7 +155,14 @@ class _Diagrams:
             "required" if m.required else "any number" if m.repeats else "optional"
             for m in node.members
         ]
-        options = self.branches([ir.sequence(m.key, m.value) for m in node.members], notes)
+        paths = [list(_flat(ir.sequence(member.key, member.value))) for member in node.members]
+        # All arguments end with the same tag, which is drawn once.
+        shared = 0 if node.separator is not ir.EMPTY else _END_TAG_PARTS
+        branches = self.branches(
+            [ir.sequence(*path[: len(path) - shared]) for path in paths], notes
+        )
+        ending = self.sequence(ir.sequence(*paths[0][len(paths[0]) - shared :]))
+        options = self.railroad.Stack(branches, ending) if shared else branches
         loop = self.railroad.OneOrMore(options, self.item(node.separator))
         is_needed = node.least or "required" in notes
         return self.railroad.Group(

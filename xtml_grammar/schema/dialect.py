@@ -149,6 +149,8 @@ class _Upgrader:
         keywords = schema.keywords
         for written, keyword, value in self.modern_keywords(schema, source):
             kind = _KIND_OF[keyword]
+            if written != keyword:
+                schema.renamed += ((keyword, written),)
             if keyword == "type":
                 keywords[keyword] = (value,) if isinstance(value, str) else tuple(value)
             elif kind == "a schema":

@@ -14,7 +14,7 @@ IN_PLACE = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dep
 class Schema:
     """Subschemas are Schemas too, and `$ref` holds its target, so the graph may have cycles."""
 
-    __slots__ = ("ignored", "keywords", "number", "pointer")
+    __slots__ = ("ignored", "keywords", "number", "pointer", "renamed")
 
     def __init__(self, keywords: dict[str, Any], pointer: str, number: int) -> None:
         self.keywords = keywords
@@ -22,6 +22,11 @@ class Schema:
         # Unique within a document; it orders schemas the same way in every run.
         self.number = number
         self.ignored: tuple[Relaxation, ...] = ()
+        self.renamed: tuple[tuple[str, str], ...] = ()
+
+    def written(self, keyword: str) -> str:
+        """A keyword's name in the draft that the schema's author used."""
+        return dict(self.renamed).get(keyword, keyword)
 
     def children(self, keywords: tuple[str, ...] | None = None) -> Iterator[Schema]:
         for keyword, value in self.keywords.items():

@@ -52,7 +52,7 @@ class Keywords:
         self._key_language = key_language
 
     def relax(self, keyword: str, reason: str) -> None:
-        for pointer, blamed in self.blame or ((self.schema.pointer, keyword),):
+        for pointer, blamed in self.blame or ((self.schema.pointer, self.schema.written(keyword)),):
             why = f"`{keyword}` under it {reason}" if self.blame else reason
             self.notes.append(Relaxation(None, pointer, blamed, why, ADMITS))
 

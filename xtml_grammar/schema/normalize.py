@@ -57,7 +57,7 @@ class _Unfinished(Exception):
 
 def unenforced(schema: Schema, reason: str) -> list[Relaxation]:
     """Notes for a schema that is left out whole: one for each keyword under it."""
-    keywords = {keyword: None for part in schema.reachable() for keyword in part.keywords}
+    keywords = {part.written(k): None for part in schema.reachable() for k in part.keywords}
     return [Relaxation(None, schema.pointer, keyword, reason, ADMITS) for keyword in keywords]
 
 

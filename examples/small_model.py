@@ -1,0 +1,75 @@
+"""A real small model, which has never seen XTML, writes valid calls under a grammar.
+
+Needs transformers, and the `xgrammar` and `outlines` extras. It downloads the model (270 MB).
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import outlines
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, LogitsProcessorList
+
+from xtml_grammar import Tokenizer, load_format, parse, render, validate
+from xtml_grammar.backends import outlines as on_outlines
+from xtml_grammar.backends import xgrammar as on_xgrammar
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_TOKENS = 120
+
+request = json.loads(Path(__file__).with_name("request.json").read_text())
+request |= {
+    "tools": request["tools"][:1],
+    "parallel_tool_calls": False,
+    "thinking": {"type": "disabled"},
+}
+
+hf_tokenizer = AutoTokenizer.from_pretrained(MODEL)
+hf_tokenizer.add_tokens(list(load_format().markers))
+hf_tokenizer.chat_template = None  # else outlines would wrap our prompt in the model's own format
+model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+torch.manual_seed(0)
+model.resize_token_embeddings(len(hf_tokenizer))
+
+tokenizer = Tokenizer.from_huggingface(hf_tokenizer)
+_, close, _, stop = tokenizer.marker_ids()
+prompt = render(request)
+settings = {
+    "max_new_tokens": MAX_TOKENS,
+    "do_sample": False,
+    "eos_token_id": stop,
+    "pad_token_id": stop,
+}
+# The markers are new to this model, so it would never close a channel or a string by itself.
+nudged = settings | {"sequence_bias": [[[close], 40.0]]}
+
+
+def with_transformers(*processors: Any) -> list[int]:
+    ids = torch.tensor([prompt.token_ids(tokenizer)])
+    chosen = nudged if processors else settings
+    output = model.generate(ids, logits_processor=LogitsProcessorList(processors), **chosen)
+    return output[0, ids.shape[1] :].tolist()
+
+
+def with_outlines() -> str:
+    processor = on_outlines.logits_processor(request, tokenizer)
+    generator = outlines.Generator(
+        outlines.from_transformers(model, hf_tokenizer), processor=processor
+    )
+    with torch.compiler.set_stance("force_eager"):  # its kernels then need no C++ compiler
+        return generator(prompt.text, **nudged)
+
+
+outputs = {
+    "no grammar": with_transformers(),
+    "xgrammar": with_transformers(on_xgrammar.logits_processor(request, tokenizer)),
+    "outlines": with_outlines(),
+}
+for name, output in outputs.items():
+    turn = parse(output, request, tokenizer=tokenizer)
+    calls = [call["function"] for call in turn.message.get("tool_calls", [])]
+    problems = sorted({problem.code for problem in validate(turn, request)})
+    print(json.dumps({"engine": name, "calls": calls, "problems": problems}))

@@ -1,0 +1,21 @@
+"""Validates logs that are too large for one machine: `python validate_with_ray.py LOGS...`.
+
+Needs `ray[data]`. It joins the cluster that RAY_ADDRESS names, or starts one on this machine.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import Counter
+
+import ray
+
+from xtml_grammar import BatchValidator
+
+verdicts = ray.data.read_text(sys.argv[1:]).map_batches(BatchValidator().__call__, batch_size=1000)
+lines, problems = Counter[str](), Counter[str]()
+for row in verdicts.select_columns(["status", "codes"]).iter_rows():
+    lines[row["status"]] += 1
+    problems.update(row["codes"].split())
+print(json.dumps({"lines": lines, "problems": problems}))
