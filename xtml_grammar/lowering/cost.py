@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from xtml_grammar import ir
+from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.charset import Charset
 
@@ -29,3 +31,11 @@ def scan_cost(ranges: Charset) -> float:
         + 6.0 * beyond_ascii
         + 0.02 * max(len(ranges) - 8, 0)
     )
+
+
+@lru_cache(4096)
+def expression_scan_cost(expression: ir.Node) -> float:
+    """The same for all the states of a plain expression."""
+    facts = measure(expression)
+    assert facts
+    return sum(scan_cost(ranges) * count for ranges, count in facts.positions.items())

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from xtml_grammar import ir
 from xtml_grammar.definition import Format
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
-from xtml_grammar.lowering.cost import scan_cost
+from xtml_grammar.lowering.cost import expression_scan_cost, scan_cost
+from xtml_grammar.lowering.pieces import expression_rules
 from xtml_grammar.lowering.counting import HORIZON, Counter, Edges
 from xtml_grammar.lowering.free_text import character, free_text, into_free_text
 from xtml_grammar.lowering.hints import Hints
@@ -109,8 +110,7 @@ def _lower(
         return free.some if text.least else free.any, (), 0
     cost = expression_cost(text, format)
     if cost is not None and cost <= _affordable_cost(text.language):
-        body = ir.Fused(encode(_loops_first(text.language), encoding, format))
-        return ir.Rule("pattern", body, after_text(encoding, format)), (), cost
+        return expression_rules(encode(text.language, encoding, format), after_text(encoding, format), cost), (), cost
     guarded, bounds = _automaton(text, format, budget)
     limit = _EXPRESSION_MS if len(guarded.states) <= 2 * _SHORT_REPEAT else _COUNTED_MS
     is_static = not bounds and guarded.cost <= limit
@@ -152,27 +152,6 @@ def _affordable_cost(language: ir.Node) -> float:
     )
 
 
-@lru_cache(1024)
-def _loops_first(node: ir.Node) -> ir.Node:
-    """The same language, with a loop on as many states as possible: xgrammar scans those faster."""
-    match node:
-        case ir.Repeat(ir.Chars() as item, 1, None):
-            return ir.sequence(ir.repeat(item), item)
-        case ir.Repeat(item, least, most):
-            return ir.repeat(_loops_first(item), least, most)
-        case ir.Choice(items):
-            return ir.choice(*map(_loops_first, items))
-        case ir.Sequence(items):
-            rewritten = list(map(_loops_first, items))
-            for position, (item, after) in enumerate(pairwise(items)):
-                match item, after:
-                    case ir.Chars(own), ir.Repeat(ir.Chars(more), 0, None):
-                        if charset.covers(more, own):
-                            rewritten[position] = ir.sequence(ir.repeat(item), item)
-            return ir.sequence(*rewritten)
-    return node
-
-
 def expression_cost(text: ir.Text, format: Format) -> float | None:
     """The scanning that the text's own expression causes, if that alone enforces the text."""
     facts = measure(text.language)
@@ -182,7 +161,7 @@ def expression_cost(text: ir.Text, format: Format) -> float | None:
     # To llama.cpp, a loop that may consume nothing is left recursion.
     if facts.may_hold(format.markers.open[:2]) or any(loop and not loop.shortest for loop in loops):
         return None
-    return sum(scan_cost(ranges) * count for ranges, count in facts.positions.items())
+    return expression_scan_cost(text.language)
 
 
 def guard(

@@ -28,23 +28,20 @@ class Measure(NamedTuple):
         return all(any(charset.contains(r, c) for r in self.positions) for c in characters)
 
 
-@lru_cache(512)
-def measure(language: ir.Node) -> Measure | None:
+@lru_cache(4096)
+def measure(node: ir.Node) -> Measure | None:
     """None unless the language is plain: no anchors, lookaheads, machines or set operations."""
-    if not all(type(node) in _PLAIN for node in ir.walk(language)):
+    if type(node) not in _PLAIN:
         return None
-    return _measure(language, {})
-
-
-def _measure(node: ir.Node, known: dict[ir.Node, Measure]) -> Measure:
-    if node in known:
-        return known[node]
     if isinstance(node, ir.Chars):
         return Measure(1, 1, {node.ranges: 1})
     if isinstance(node, ir.Literal):
         counts = {charset.of(c): node.text.count(c) for c in dict.fromkeys(node.text)}
         return Measure(len(node.text), len(node.text), counts)
-    parts = [_measure(child, known) for child in ir.children(node)]
+    children = ir.children(node)
+    parts = [part for child in children if (part := measure(child))]
+    if len(parts) < len(children):
+        return None
     copies = 1
     if isinstance(node, ir.Repeat):
         copies = node.most or node.least + 1
@@ -59,5 +56,4 @@ def _measure(node: ir.Node, known: dict[ir.Node, Measure]) -> Measure:
     for part in parts:
         for ranges, count in part.positions.items():
             positions[ranges] = min(positions.get(ranges, 0) + count * copies, _LARGEST_COUNT)
-    known[node] = Measure(shortest, longest, positions)
-    return known[node]
+    return Measure(shortest, longest, positions)

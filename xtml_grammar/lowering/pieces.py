@@ -1,0 +1,104 @@
+"""Cuts a large expression into rules, so that an engine scans a part that recurs only once.
+
+A token that runs past the end of a rule has to be checked at every step. So a rule with many
+tokens ends only where punctuation follows, which few of them run into.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from itertools import pairwise
+
+from xtml_grammar import ir
+from xtml_grammar.lowering.cost import expression_scan_cost
+from xtml_grammar.regular import charset
+from xtml_grammar.regular.charset import Charset
+
+# A part that takes fewer milliseconds than this to scan is not worth a rule.
+_WORTH_MS = 0.2
+_LARGE_MS = 15
+_RUN_INTO = charset.union(charset.LOWER, charset.UPPER, charset.NON_ASCII)
+
+
+def expression_rules(expression: ir.Node, follow: ir.Node, milliseconds: float) -> ir.Node:
+    pieces = _cut(expression, _first(follow, ())) if milliseconds > _LARGE_MS else None
+    body = pieces if pieces and not isinstance(pieces, ir.Rule) else ir.Fused(loops_first(expression))
+    return ir.Rule("pattern", body, follow)
+
+
+@lru_cache(1024)
+def _cut(node: ir.Node, follow: Charset) -> ir.Node | None:
+    """None if `node` can't end before one of `follow`."""
+    if expression_scan_cost(node) < _WORTH_MS:
+        return node
+    match node:
+        case ir.Choice(items):
+            options = [option for item in items if (option := _cut(item, follow))]
+            if len(options) == len(items):
+                return ir.choice(*options)
+        case ir.Repeat(item, least, int(most)) if not isinstance(item, ir.Chars):
+            if inner := _cut(item, follow if most == 1 else charset.union(follow, _first(item, ()))):
+                return ir.repeat(inner, least, most)
+        case ir.Sequence(items):
+            if pieces := _cut_sequence(items, follow):
+                return pieces
+    return _whole(node, follow)
+
+
+def _cut_sequence(items: tuple[ir.Node, ...], follow: Charset) -> ir.Node | None:
+    follows = [follow]
+    for item in reversed(items[1:]):
+        follows.append(_first(item, follows[-1]))
+    pieces, start = [], 0
+    for end, after in enumerate(reversed(follows), 1):
+        run = items[start:end]
+        piece = _cut(run[0], after) if len(run) == 1 else _whole(ir.sequence(*run), after)
+        if piece:
+            pieces.append(piece)
+            start = end
+    return ir.sequence(*pieces) if start == len(items) else None
+
+
+def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
+    if charset.intersect(follow, _RUN_INTO):
+        return None
+    return ir.Rule("pattern", ir.Fused(loops_first(node)), ir.chars(follow))
+
+
+def _first(node: ir.Node, follow: Charset) -> Charset:
+    """The characters that can come first in `node`, where one of `follow` comes after it."""
+    match node:
+        case ir.Chars(ranges):
+            return ranges
+        case ir.Literal(text):
+            return charset.of(text[0])
+        case ir.Choice(items):
+            return charset.union(*(_first(item, follow) for item in items))
+        case ir.Repeat(item, least, _):
+            return charset.union(_first(item, follow), () if least else follow)
+        case ir.Sequence(items):
+            for item in reversed(items):
+                follow = _first(item, follow)
+            return follow
+    raise TypeError(f"{type(node).__name__} is not plain")
+
+
+@lru_cache(1024)
+def loops_first(node: ir.Node) -> ir.Node:
+    """The same language, with a loop on as many states as possible: xgrammar scans those faster."""
+    match node:
+        case ir.Repeat(item, 1, None) if not any(type(n) is ir.Repeat for n in ir.walk(item)):
+            return ir.sequence(ir.repeat(item), item)
+        case ir.Repeat(item, least, most):
+            return ir.repeat(loops_first(item), least, most)
+        case ir.Choice(items):
+            return ir.choice(*map(loops_first, items))
+        case ir.Sequence(items):
+            rewritten = list(map(loops_first, items))
+            for position, (item, after) in enumerate(pairwise(items)):
+                match item, after:
+                    case ir.Chars(own), ir.Repeat(ir.Chars(more), 0, None):
+                        if charset.covers(more, own):
+                            rewritten[position] = ir.sequence(ir.repeat(item), item)
+            return ir.sequence(*rewritten)
+    return node
