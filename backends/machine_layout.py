@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xtml_grammar import ir
 
-_MOST_INLINED_OPTIONS = 5
+_MOST_INLINED_OPTIONS = 3
 _LONGEST_INLINED = 400
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import WeightedCache
@@ -113,58 +114,26 @@ class RuleWriter(ABC):
     def options(self, node: ir.Node) -> Options:
         options = self._options.get(node)
         if options is None:
-            is_shared = type(node) in (ir.Unit, ir.Text) or (
-                type(node) is ir.Rule and node.name in _SHARED
-            )
-            options = self._options[node] = self._shared(node) if is_shared else self._write(node)
+            kind = type(node)
+            is_shared = node.name in _SHARED if type(node) is ir.Rule else kind in _SHARED_KINDS
+            options = self._shared(node) if is_shared else _WRITERS[kind](self, node)
+            self._options[node] = options
         return options
 
     def term(self, node: ir.Node) -> str:
         options = self.options(node)
         return options[0] if len(options) == 1 else self.define("any", options)
 
-    def _write(self, node: ir.Node) -> Options:
-        match node:
-            case ir.Sequence(items):
-                return self.sequence(items)
-            case ir.Rule():
-                return (self.rule(node),)
-            case ir.Segment(text):
-                return (self.segment(text),)
-            case ir.Choice(items):
-                return tuple(dict.fromkeys(o for item in items for o in self.options(item)))
-            case ir.Literal(text):
-                return (self.literal(text),)
-            case ir.Chars():
-                return (self.chars(node),)
-            case ir.Members():
-                return self.members(node)
-            case ir.Machine():
-                return self.machine(node, None)
-            case ir.Lexeme():
-                return self.lexeme(node)
-            case ir.Repeat():
-                return self.repeat(node)
-            case ir.Text():
-                return self.text(node)
-            case ir.Control(spelling):
-                return (self.token(self.context.marker_id(spelling)),)
-            case ir.Unit(body, rules):
-                for name, definition in rules:
-                    self.add(self._legal(name), self.body(self.options(definition)))
-                return self.options(body)
-            case ir.Reference(name):
-                return (self._legal(name),)
-            case ir.Hint():
-                return self.hint(node)
-            case ir.Fused(body):
-                return self.options(body)
-            case ir.Budgeted():
-                return self.budgeted(node)
-        raise TypeError(f"{type(node).__name__} has no place in a grammar")
+    def choice(self, items: tuple[ir.Node, ...]) -> Options:
+        return tuple({option: None for item in items for option in self.options(item)})
+
+    def unit(self, node: ir.Unit) -> Options:
+        for name, definition in node.rules:
+            self.add(self._legal(name), self.body(self.options(definition)))
+        return self.options(node.body)
 
     def sequence(self, items: tuple[ir.Node, ...]) -> Options:
-        parts = [self.options(item) for item in items]
+        parts = list(map(self.options, items))
         forks = [i for i, options in enumerate(parts) if len(options) > 1]
         if len(forks) == 1 and len(parts[forks[0]]) <= _MOST_DISTRIBUTED:
             # One small choice is multiplied out, which saves it a rule, unless that copies tokens.
@@ -203,11 +172,13 @@ class RuleWriter(ABC):
     # Rules
 
     def body(self, options: Options) -> str:
-        return " | ".join(option or '""' for option in options)
+        return " | ".join([option or '""' for option in options])
 
     def name(self, hint: str, identity: str) -> str:
-        digest = hashlib.blake2b(identity.encode(), digest_size=7).hexdigest()
-        return self._legal(f"{hint}_{digest}")
+        return self.label(hint, hashlib.blake2b(identity.encode(), digest_size=8).digest())
+
+    def label(self, hint: str, digest: bytes) -> str:
+        return self._legal(f"{hint}_{digest.hex()}")
 
     def define(self, hint: str, options: Options, follow: ir.Node | None = None) -> str:
         body = self.body(options)
@@ -232,7 +203,8 @@ class RuleWriter(ABC):
 
         def build() -> _Fragment:
             writer = type(self)(self.context)
-            return _Fragment(writer._write(node), writer.rules, writer.losses, writer._costs)
+            options = _WRITERS[type(node)](writer, node)
+            return _Fragment(options, writer.rules, writer.losses, writer._costs)
 
         fragment = _fragments.get((type(self), self.context, node), build)
         self.rules.update(fragment.rules)
@@ -249,6 +221,27 @@ class RuleWriter(ABC):
             raise limits.TooComplex
 
 
+# A table, because matching a node against each class in turn took a tenth of the time.
+_WRITERS: dict[type, Callable[[RuleWriter, Any], Options]] = {
+    ir.Sequence: lambda writer, node: writer.sequence(node.items),
+    ir.Choice: lambda writer, node: writer.choice(node.items),
+    ir.Rule: lambda writer, node: (writer.rule(node),),
+    ir.Segment: lambda writer, node: (writer.segment(node.text),),
+    ir.Literal: lambda writer, node: (writer.literal(node.text),),
+    ir.Chars: lambda writer, node: (writer.chars(node),),
+    ir.Control: lambda writer, node: (writer.token(writer.context.marker_id(node.spelling)),),
+    ir.Reference: lambda writer, node: (writer._legal(node.name),),
+    ir.Members: lambda writer, node: writer.members(node),
+    ir.Machine: lambda writer, node: writer.machine(node, None),
+    ir.Lexeme: lambda writer, node: writer.lexeme(node),
+    ir.Repeat: lambda writer, node: writer.repeat(node),
+    ir.Text: lambda writer, node: writer.text(node),
+    ir.Unit: lambda writer, node: writer.unit(node),
+    ir.Hint: lambda writer, node: writer.hint(node),
+    ir.Fused: lambda writer, node: writer.options(node.body),
+    ir.Budgeted: lambda writer, node: writer.budgeted(node),
+}
+_SHARED_KINDS = frozenset({ir.Unit, ir.Text})
 # Rules that recur from tool to tool, and take long enough to write that looking them up pays.
 _SHARED = frozenset(
     {"number", "string", "typed", "raw_text", "json_text", "attribute_text", "onward"}

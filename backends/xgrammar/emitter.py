@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from base64 import urlsafe_b64encode
 from functools import lru_cache
 
 from xtml_grammar import ir, jsontext
@@ -16,8 +17,9 @@ from xtml_grammar.target import Artifact, Context
 
 from ..rules import Options, RuleWriter
 
-_RULE_NAME = re.compile(r"_[0-9a-f]{14}")
+_RULE_NAME = re.compile(r"_[\w-]{10}")
 _QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_NEVER_RULE = "never"
 _SURROGATES = ((0xD800, 0xDFFF),)
 _LEADING_TOKEN = re.compile(r"Token\(\d+\) ")
 # A rule costs xgrammar about as much as this many states.
@@ -79,8 +81,13 @@ class _Ebnf(RuleWriter):
         run = f"[^{class_items(excluded)}]{{0,{node.count}}}"
         return ("", self.define("hint", (f"{run} {self.literal(last)} {self.never()}",)))
 
+    def label(self, hint: str, digest: bytes) -> str:
+        # C++ keeps up to 15 characters without allocating, and xgrammar copies names a lot.
+        return f"{hint[:4]}_{urlsafe_b64encode(digest).decode()[:10]}"
+
     def never(self) -> str:
-        return self.define("never", (NEVER,))
+        self.rules.setdefault(_NEVER_RULE, f"{_NEVER_RULE} ::= {NEVER}")
+        return _NEVER_RULE
 
     def rule(self, node: ir.Rule) -> str:
         if isinstance(node.body, ir.Fused):

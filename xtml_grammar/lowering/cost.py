@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import lru_cache
 
 from xtml_grammar import ir
-from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.charset import Charset
+from xtml_grammar.regular.measure import measure
 
 _PUNCTUATION = charset.subtract(charset.ASCII, charset.union(charset.WORD, charset.of(" ")))
 

@@ -12,6 +12,8 @@ from xtml_grammar.lowering.spelling import after_text, spell
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.charset import Charset
 
+_COMMON = charset.union(charset.LOWER, charset.UPPER, charset.of(" "), charset.NON_ASCII)
+
 
 class FreeText(NamedTuple):
     any: ir.Node
@@ -79,6 +81,11 @@ def character(spellings: ir.Node) -> ir.Node:
     """A shared rule for one character: quick to compile, but its masks are worked out late."""
     if spellings is ir.NOTHING:
         return spellings
+    raw, *escapes = spellings.items if isinstance(spellings, ir.Choice) else (spellings,)
+    if isinstance(raw, ir.Chars) and charset.covers(raw.ranges, _COMMON):
+        # Nearly every token starts with one of these, so all wide classes share one scan of them.
+        rest = character(ir.choice(ir.chars(charset.subtract(raw.ranges, _COMMON)), *escapes))
+        return ir.rule("character", ir.choice(ir.rule("character", ir.chars(_COMMON)), rest))
     return ir.rule(
         "character", spellings if isinstance(spellings, ir.Chars) else ir.Fused(spellings)
     )

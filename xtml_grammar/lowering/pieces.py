@@ -22,7 +22,9 @@ _RUN_INTO = charset.union(charset.LOWER, charset.UPPER, charset.NON_ASCII)
 
 def expression_rules(expression: ir.Node, follow: ir.Node, milliseconds: float) -> ir.Node:
     pieces = _cut(expression, _first(follow, ())) if milliseconds > _LARGE_MS else None
-    body = pieces if pieces and not isinstance(pieces, ir.Rule) else ir.Fused(loops_first(expression))
+    body = (
+        pieces if pieces and not isinstance(pieces, ir.Rule) else ir.Fused(_loops_first(expression))
+    )
     return ir.Rule("pattern", body, follow)
 
 
@@ -37,7 +39,9 @@ def _cut(node: ir.Node, follow: Charset) -> ir.Node | None:
             if len(options) == len(items):
                 return ir.choice(*options)
         case ir.Repeat(item, least, int(most)) if not isinstance(item, ir.Chars):
-            if inner := _cut(item, follow if most == 1 else charset.union(follow, _first(item, ()))):
+            if inner := _cut(
+                item, follow if most == 1 else charset.union(follow, _first(item, ()))
+            ):
                 return ir.repeat(inner, least, most)
         case ir.Sequence(items):
             if pieces := _cut_sequence(items, follow):
@@ -62,7 +66,7 @@ def _cut_sequence(items: tuple[ir.Node, ...], follow: Charset) -> ir.Node | None
 def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
     if charset.intersect(follow, _RUN_INTO):
         return None
-    return ir.Rule("pattern", ir.Fused(loops_first(node)), ir.chars(follow))
+    return ir.Rule("pattern", ir.Fused(_loops_first(node)), ir.chars(follow))
 
 
 def _first(node: ir.Node, follow: Charset) -> Charset:
@@ -84,17 +88,17 @@ def _first(node: ir.Node, follow: Charset) -> Charset:
 
 
 @lru_cache(1024)
-def loops_first(node: ir.Node) -> ir.Node:
+def _loops_first(node: ir.Node) -> ir.Node:
     """The same language, with a loop on as many states as possible: xgrammar scans those faster."""
     match node:
         case ir.Repeat(item, 1, None) if not any(type(n) is ir.Repeat for n in ir.walk(item)):
             return ir.sequence(ir.repeat(item), item)
         case ir.Repeat(item, least, most):
-            return ir.repeat(loops_first(item), least, most)
+            return ir.repeat(_loops_first(item), least, most)
         case ir.Choice(items):
-            return ir.choice(*map(loops_first, items))
+            return ir.choice(*map(_loops_first, items))
         case ir.Sequence(items):
-            rewritten = list(map(loops_first, items))
+            rewritten = list(map(_loops_first, items))
             for position, (item, after) in enumerate(pairwise(items)):
                 match item, after:
                     case ir.Chars(own), ir.Repeat(ir.Chars(more), 0, None):

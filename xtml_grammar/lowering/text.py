@@ -8,17 +8,16 @@ longer token to be checked at each step. Hints then tell the engine which tokens
 from __future__ import annotations
 
 from functools import lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 from xtml_grammar import ir
 from xtml_grammar.definition import Format
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.cost import expression_scan_cost, scan_cost
-from xtml_grammar.lowering.pieces import expression_rules
 from xtml_grammar.lowering.counting import HORIZON, Counter, Edges
 from xtml_grammar.lowering.free_text import character, free_text, into_free_text
 from xtml_grammar.lowering.hints import Hints
+from xtml_grammar.lowering.pieces import expression_rules
 from xtml_grammar.lowering.spelling import after_text, encode, spell
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import build_machine, explore, machine_of
@@ -110,7 +109,13 @@ def _lower(
         return free.some if text.least else free.any, (), 0
     cost = expression_cost(text, format)
     if cost is not None and cost <= _affordable_cost(text.language):
-        return expression_rules(encode(text.language, encoding, format), after_text(encoding, format), cost), (), cost
+        return (
+            expression_rules(
+                encode(text.language, encoding, format), after_text(encoding, format), cost
+            ),
+            (),
+            cost,
+        )
     guarded, bounds = _automaton(text, format, budget)
     limit = _EXPRESSION_MS if len(guarded.states) <= 2 * _SHORT_REPEAT else _COUNTED_MS
     is_static = not bounds and guarded.cost <= limit
