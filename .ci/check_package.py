@@ -57,7 +57,11 @@ def main() -> None:
         lowest = [requirement.replace(">=", "==") for requirement in dependencies]
         python = check("lowest", folder, wheel, "pytest", *lowest)
         tests = [f"tests/{path}" for path in CORE_TESTS]
-        subprocess.run([python, "-m", "pytest", "-q", "--import-mode=importlib", *tests], cwd=folder, check=True)
+        subprocess.run(
+            [python, "-m", "pytest", "-q", "--import-mode=importlib", *tests],
+            cwd=folder,
+            check=True,
+        )
 
 
 if __name__ == "__main__":

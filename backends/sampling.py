@@ -67,7 +67,7 @@ class Sampler:
             mask = turn.bitmask()
             if not (phrase and is_allowed(mask, phrase[-1])):
                 phrase = self._begin_phrase(mask, rng, len(ids))
-            token = phrase.pop() if phrase else self._draw(mask, rng, len(ids))
+            token = phrase.pop() if phrase else self.draw(mask, rng, len(ids))
             if not turn.accept(token):
                 raise SetupError(self._engine, f"refused token {token}, which its mask allowed")
             ids.append(token)
@@ -82,7 +82,7 @@ class Sampler:
         fitting = [phrase for phrase in self._phrases if is_allowed(mask, phrase[0])]
         return rng.choice(fitting)[::-1] if fitting else []
 
-    def _draw(self, mask: bytes, rng: random.Random, length: int) -> int:
+    def draw(self, mask: bytes, rng: random.Random, length: int) -> int:
         size = self._tokenizer.vocab_size
         closers = [token for token in self._closers if is_allowed(mask, token)]
         if closers and is_allowed(mask, self._open):

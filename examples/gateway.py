@@ -22,7 +22,8 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from xtml_grammar import RequestError, Tokenizer
 from xtml_grammar.backends.llamacpp import completion_body
-from xtml_grammar.backends.serving import Reply, Step, operator_options
+from xtml_grammar.backends.replies import Reply, Step
+from xtml_grammar.backends.serving import operator_options
 from xtml_grammar.definition import CONTENT, REASONING
 from xtml_grammar.request import content_parts, read_object, read_request
 
@@ -47,7 +48,8 @@ def create_app(llama_url: str, tokenizer: Tokenizer) -> FastAPI:
     def prepare(body: Json) -> tuple[Json, Reply]:
         request = read_request(body)
         refuse_unsupported(body)
-        job = completion_body(request, tokenizer, **options) | sampling(body, tokenizer)
+        job = completion_body(request, tokenizer, **options) | sampling(body)
+        job["logit_bias"] = [*logit_bias(body), *job["logit_bias"]]
         return job, Reply(tokenizer, thinking=request.channels[0].field == REASONING)
 
     @app.post("/v1/chat/completions")
@@ -84,21 +86,22 @@ def refuse_unsupported(body: Json) -> None:
             raise RequestError(name, "this gateway does not support it")
 
 
-def sampling(body: Json, tokenizer: Tokenizer) -> Json:
+def sampling(body: Json) -> Json:
     job = {}
     for name, llama_name in SAMPLING.items():
         if body.get(name) is not None:
             if type(body[name]) not in (int, float):
                 raise RequestError(name, "must be a number")
             job[llama_name] = body[name]
+    return job
+
+
+def logit_bias(body: Json) -> list[tuple[int, float]]:
     biases = read_object(body.get("logit_bias") or {}, "logit_bias")
     try:
-        pairs: list[tuple[int, float]] = [(int(t), float(bias)) for t, bias in biases.items()]
+        return [(int(token), float(bias)) for token, bias in biases.items()]
     except (TypeError, ValueError):
         raise RequestError("logit_bias", "must map token ids to numbers") from None
-    # llama.cpp lets the other control tokens into a grammar's text, and stops at some of them.
-    pairs += ((token, False) for token in tokenizer.control_ids - set(tokenizer.marker_ids()))
-    return job | {"logit_bias": pairs}
 
 
 async def generate(

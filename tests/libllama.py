@@ -47,7 +47,9 @@ def _load():
     library.llama_backend_init()
     with tempfile.TemporaryDirectory() as folder:
         write_model(path := Path(folder, "tiny.gguf"))
-        model = library.llama_model_load_from_file(bytes(path), library.llama_model_default_params())
+        model = library.llama_model_load_from_file(
+            bytes(path), library.llama_model_default_params()
+        )
     return library, _POINTER(library.llama_model_get_vocab(_POINTER(model)))
 
 

@@ -72,6 +72,16 @@ def test_a_broken_definition_names_its_fault(old, new, field, tmp_path):
     assert refusal.value.field == field
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [('effort = "max"', 'effort = "MAX"', "default_effort"), ("image_", "x_", "lacks 'image_")],
+)
+def test_a_broken_profile_names_its_fault(old, new, reason, tmp_path):
+    (path := tmp_path / "profile.toml").write_text(packaged("k3.toml").replace(old, new))
+    with pytest.raises(DefinitionError, match=reason):
+        load_format(profile=path)
+
+
 def test_a_profile_gives_ids_and_wording(tmp_path):
     from xtml_grammar import compile_request
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tomllib
 from collections.abc import Iterator
+from dataclasses import fields
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -73,7 +74,9 @@ def _profile(text: str) -> Profile:
         escapes = tuple((character, escaped) for character, escaped in data["attribute_escapes"])
         tables: dict[str, Any] = data | {"options": options, "attribute_escapes": escapes}
         vocabulary = tables.pop("vocabulary")
-        return Profile(**tables, **vocabulary)
+        if data["default_effort"] not in data["efforts"].values():
+            raise ValueError("default_effort is none of the efforts that a prompt can state")
+        return Profile(**{f.name: (tables | vocabulary)[f.name] for f in fields(Profile)})
     except KeyError as error:
         raise DefinitionError("profile", f"lacks {error}") from None
     except (TypeError, ValueError) as error:

@@ -18,7 +18,8 @@ from sglang.srt.entrypoints.openai.usage_processor import UsageProcessor
 from sglang.srt.function_call.core_types import ToolCallItem
 from sglang.srt.runtime_context import get_serving
 
-from ..serving import CallPart, Reply, Service, Step
+from ..replies import CallPart, Reply, Step
+from ..serving import Service
 
 # The engine's account of why a choice ended, or None while it runs.
 Finish = dict[str, Any] | None

@@ -16,7 +16,8 @@ from vllm.parser.abstract_parser import Parser
 
 from xtml_grammar.definition import REASONING
 
-from ..serving import CallPart, Reply, service_for
+from ..replies import CallPart, Reply
+from ..serving import service_for
 from . import logger
 from .constraints import constrain_chat, constrain_responses
 from .contract import as_bad_request

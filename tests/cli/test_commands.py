@@ -77,7 +77,7 @@ def test_samples_are_seeded_and_validate(xtml):
 
 
 def test_one_output(xtml, tokenizer):
-    saved = "\ufeff" + text(GOOD).replace("\n", "\r\n") + "\r\n"
+    saved = "\ufeff" + text(GOOD).replace("\n", "\r\n") + "  \r\n \r\n"
     assert xtml("validate", "a.txt", "--request", "request.json", a_txt=saved)[:2] == (0, "valid\n")
     parsed = json.loads(xtml("parse", "a.txt")[1])
     assert parsed["message"]["tool_calls"][0]["function"]["arguments"] == '{"query": "a\\nb"}'
@@ -89,6 +89,11 @@ def test_one_output(xtml, tokenizer):
         == xtml("validate", "absent.txt", "--request", "request.json")[0]
         == 2
     )
+
+
+def test_a_number_that_json_lacks_is_refused(xtml):
+    status, _, error = xtml("render", "a.json", a_json='{"messages": [], "seed": NaN}')
+    assert status == 2 and "holds NaN" in error
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -32,7 +32,7 @@ class Model:
         # On a server's vocabulary, a grammar's text admits these. A trained model avoids them.
         for token in self._unused:
             mask[token >> 3] &= ~(1 << (token & 7))
-        return self._emit(self._sampler._draw(bytes(mask), self._rng, position))
+        return self._emit(self._sampler.draw(bytes(mask), self._rng, position))
 
     def _emit(self, token):
         self.output.append(token)

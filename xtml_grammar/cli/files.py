@@ -42,10 +42,14 @@ def read_text(path: str) -> str:
         return io.TextIOWrapper(content, encoding="utf-8-sig").read()
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it holds {name}")
+
+
 def read_json(path: str) -> Any:
     text = read_text(path)
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=_refuse_constant)
     except ValueError as error:
         raise XtmlError(path, f"is not JSON: {error}") from None
     except RecursionError:
@@ -53,9 +57,11 @@ def read_json(path: str) -> Any:
 
 
 def read_output(path: str) -> Any:
-    """One output. An editor's final line break is no part of it."""
-    is_json = path.lower().removesuffix(".gz").endswith(".json")
-    return read_json(path) if is_json else read_text(path).rstrip("\n")
+    """One output. An editor's final line break is no part of it, nor are blanks after a marker."""
+    if path.lower().removesuffix(".gz").endswith(".json"):
+        return read_json(path)
+    text = read_text(path)
+    return text.rstrip() if text.rstrip().endswith("|>") else text.rstrip("\n")
 
 
 def convert_lines(path: str, convert: Callable[[bytes], dict[str, Any]]) -> int:
