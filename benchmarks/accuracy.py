@@ -21,7 +21,7 @@ from tests.judging import is_excused
 from tests.turns import answer_request, call, dump, ids, turn
 from xtml_grammar import Tokenizer, compile_request
 
-_SUBSET, _TIMEOUT = 600, 10
+_SUBSET, _SMALL_SUBSET, _TIMEOUT = 600, 150, 10
 _FAULTS = ("blocks shuffled", "admits invalid silently", "refused", "crash or over 10 s")
 Acceptor = tuple[Callable[[list[str]], bool], set[str]]
 
@@ -119,7 +119,7 @@ def score(name: str, engine: str, as_call: bool, limit: int | None) -> list[obje
 
 def _table(as_call: bool) -> list[Table]:
     rows = [(n, e, None) for e in ("xgrammar", "llguidance") for n in ("ours-open", "ours")]
-    rows += [("ours-open", engine, _SUBSET) for engine in ("llamacpp", "outlines")]
+    rows += [("ours-open", "llamacpp", _SUBSET), ("ours", "outlines", _SMALL_SUBSET)]
     rows += [
         (n, "xgrammar", _SUBSET) for n in ("xgrammar", "vllm", "sglang")[: 3 if as_call else 1]
     ]

@@ -7,17 +7,17 @@ every copy of a free string costs a scan.
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from itertools import accumulate
 
 from xtml_grammar import ir, limits
 from xtml_grammar.compiler.numbers import number_node
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.lowering.cost import scan_cost
+from xtml_grammar.lowering.cost import expression_scan_cost
 from xtml_grammar.lowering.members import lower_members
 from xtml_grammar.lowering.spelling import encode
 from xtml_grammar.lowering.text import expression_cost, guard, loosenings
 from xtml_grammar.regular.automaton import build_machine, machine_of
-from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.schema.shapes import Number
@@ -50,6 +50,7 @@ _SPELLABLE = Loss(
 )
 _NO_PRIVATE = Loss("markers", "raw text can't hold U+0000, which sets them apart", BLOCKS)
 _SHALLOW = Loss("$ref", "a regex bounds recursion, and the nesting of untyped values", BLOCKS)
+_DECLARED_ONLY = Loss("additionalProperties", "undeclared keys take too long a regex", BLOCKS)
 _PARENTHESIS = re.compile(r"\\.|([()])")
 
 
@@ -65,7 +66,7 @@ def private_regex(root: ir.Node, context: Context) -> Artifact:
 
 def index_cost(root: ir.Node, context: Context) -> float:
     """Proportional to the time and memory that an index takes."""
-    return _cost(_Flattener(context, PRIVATE).flat(root, 0))
+    return expression_scan_cost(_Flattener(context, PRIVATE).flat(root, 0))
 
 
 def _write(root: ir.Node, context: Context, prefix: str, marker_loss: Loss) -> Artifact:
@@ -88,13 +89,7 @@ def _group_depth(text: str) -> int:
 def _fits(flat: ir.Node) -> bool:
     """Whether one string's or number's expression is small enough to stand in the regex."""
     text = RegexWriter(Budget(limits.MAX_AUTOMATON_STEPS)).write(flat)
-    return _cost(flat) <= _TEXT_COST and _group_depth(text) <= _MOST_GROUP_DEPTH // 2
-
-
-def _cost(flat: ir.Node) -> float:
-    facts = measure(flat)
-    assert facts
-    return sum(scan_cost(ranges) * count for ranges, count in facts.positions.items())
+    return expression_scan_cost(flat) <= _TEXT_COST and _group_depth(text) <= _MOST_GROUP_DEPTH // 2
 
 
 class _Flattener:
@@ -106,6 +101,7 @@ class _Flattener:
         self.losses: dict[ir.Node, tuple[Loss, ...]] = {}
         self.rules: dict[str, ir.Node] = {}
         self.done: dict[tuple[ir.Node, int], ir.Node] = {}
+        self.attempts: dict[ir.Text, tuple[ir.Node, tuple[Loss, ...]] | None] = {}
         self.budget = Budget(limits.MAX_SCHEMA_STEPS)
 
     def flat(self, node: ir.Node, depth: int) -> ir.Node:
@@ -134,9 +130,7 @@ class _Flattener:
             case ir.Text():
                 return self.text(node)
             case ir.Members():
-                lowered = lower_members(node, _WIDTH)
-                self.losses[node] = lowered.losses
-                return self.flat(lowered.node, depth)
+                return self.flat(self.members(node), depth)
             case ir.Machine(labels, states):
                 return self.expression([self.flat(label, depth) for label in labels], states)
             case ir.Budgeted(text):
@@ -151,11 +145,25 @@ class _Flattener:
                 return ir.NOTHING
         return node
 
+    def members(self, node: ir.Members) -> ir.Node:
+        def is_kept(member: ir.Member) -> bool:
+            # Loosened, a free key could spell another member's, and escape that one's type.
+            texts = (n for n in ir.walk(member.key) if isinstance(n, ir.Text))
+            return not member.repeats or len(node.members) == 1 or all(map(self.fitting, texts))
+
+        kept = tuple(m if is_kept(m) else m._replace(key=ir.NOTHING) for m in node.members)
+        rest = (node.separator, node.least, node.most, node.sorted_order, node.width)
+        lowered = lower_members(ir.Members(kept, *rest), _WIDTH)
+        self.losses[node] = lowered.losses + (_DECLARED_ONLY,) * (kept != node.members)
+        return lowered.node
+
     def unit(self, node: ir.Unit) -> ir.Node:
         self.rules.update(node.rules)
         best = ir.NOTHING
         for depth in _DEPTHS if node.rules else (0,):
-            if best is ir.NOTHING or (depth < _DEPTHS[0] and _cost(best) > _SCHEMA_COST):
+            if best is ir.NOTHING or (
+                depth < _DEPTHS[0] and expression_scan_cost(best) > _SCHEMA_COST
+            ):
                 flat = self.flat(node.body, depth)
                 best = best if flat is ir.NOTHING else flat
         return best
@@ -163,7 +171,7 @@ class _Flattener:
     def repeat(self, node: ir.Repeat, item: ir.Node) -> ir.Node:
         least, most = node.least, node.most
         if max(least, most or 0) > _MOST_COPIES and item is not ir.NOTHING:
-            affordable = max(_MOST_COPIES, int(_TEXT_COST / (_cost(item) + 0.5)))
+            affordable = max(_MOST_COPIES, int(_TEXT_COST / (expression_scan_cost(item) + 0.5)))
             if max(least, most or 0) > affordable:
                 roles = ["maxItems"] * (most is not None) + ["minItems"] * (least > affordable)
                 self.losses[node] = tuple(Loss(r, "takes too many states", ADMITS) for r in roles)
@@ -193,14 +201,18 @@ class _Flattener:
 
     def text(self, node: ir.Text) -> ir.Node:
         for text, losses in loosenings(node):
-            try:
-                flat, more = self.attempt(text)
-                if _fits(flat):
-                    self.losses[node] = losses + more
-                    return flat
-            except (TooComplex, RecursionError):
-                continue
+            if found := self.fitting(text):
+                self.losses[node] = losses + found[1]
+                return found[0]
         raise TooComplex
+
+    def fitting(self, text: ir.Text) -> tuple[ir.Node, tuple[Loss, ...]] | None:
+        if text not in self.attempts:
+            self.attempts[text] = None
+            with suppress(TooComplex, RecursionError):
+                found = self.attempt(text)
+                self.attempts[text] = found if _fits(found[0]) else None
+        return self.attempts[text]
 
     def attempt(self, text: ir.Text) -> tuple[ir.Node, tuple[Loss, ...]]:
         format, language = self.context.format, text.language

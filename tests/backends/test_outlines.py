@@ -96,3 +96,12 @@ def test_a_generator_on_k3s_vocabulary(kind, k3):
     )
     output = generator("5", max_new_tokens=400, eos_token_id=stop, sequence_bias=[[[close], 20.0]])
     assert validate(list(map(int, output.split())), request, tokenizer=k3) == []
+
+
+def test_a_declared_key_never_passes_as_an_undeclared_one():
+    properties = {f"{letter}_rather_long_name": INTEGER for letter in "abcde"}
+    parameters = members(**properties) | {"additionalProperties": {"type": "string"}}
+    judge = Judge(chat(tools=[tool("f", parameters)]), "outlines")
+    assert judge.accepts(turn(call("f", {"a_rather_long_name": 30})))
+    assert not judge.accepts(turn(call("f", {"a_rather_long_name": "thirty"})))
+    assert "additionalProperties" in judge.relaxed("blocks_valid")
