@@ -49,7 +49,7 @@ class Reply:
         self._stops = [stop.encode(errors="replace") for stop in stops if stop]
         self._held: list[int] = []
         self._calls_begun = 0
-        self.in_reasoning = thinking
+        self.in_reasoning = thinking  # SGLang reads it
         self.is_finished = False
         self.token_count = 0
 

@@ -1,5 +1,7 @@
 """Each keyword, on a raw argument, in nested JSON and in an answer."""
 
+import random
+
 import pytest
 
 from tests.engines import CONTEXT_FREE, Judge, ValueJudge
@@ -325,3 +327,15 @@ def test_undeclared_keys_default_and_option():
     assert ValueJudge(schema).verdicts({"r": 1, "z": 1}) == {False}
     assert ValueJudge(schema, undeclared_keys="allow").verdicts({"r": 1, "z": 1}) == {True}
     assert ValueJudge({"type": "object"}).verdicts({"z": 1}) == {True}
+
+
+@pytest.mark.parametrize(("objects", "keys"), [(1, 400), (100, 15)])
+def test_no_declared_key_escapes_among_very_many(objects, keys):
+    rng = random.Random(0)
+    names = [[rng.randbytes(6).hex() for _ in range(keys)] for _ in range(objects)]
+    inner = (members(**dict.fromkeys(n, INTEGER)) | {"additionalProperties": True} for n in names)
+    judge = Judge(answer_request(members(**{f"o{i}": schema for i, schema in enumerate(inner)})))
+    for value, is_valid in ((1, True), ("one", False)):
+        answer = dump({f"o{objects - 1}": {names[-1][0]: value}})
+        assert judge.accepts(turn(response=answer)) == is_valid
+    assert "additionalProperties" in judge.relaxed("blocks_valid")

@@ -157,6 +157,7 @@ class ObjectCompiler:
         try:
             if not self.has_keys(region.keys):
                 return ir.NOTHING
+            self.values.afford_keys(region.keys)
         except TooComplex:
             self.values.budget.spend(0)
             self.lose("patternProperties", "has too many keys to tell others from", BLOCKS)

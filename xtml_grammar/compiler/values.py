@@ -14,6 +14,7 @@ from xtml_grammar.definition import Markers
 from xtml_grammar.errors import brief
 from xtml_grammar.lexemes import AFTER_VALUE, COLON, COMMA
 from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.relaxation import ADMITS, Loss, Origin, Relaxation, place
 from xtml_grammar.schema.document import TRUE, Document
 from xtml_grammar.schema.normalize import Normalizer
@@ -63,6 +64,7 @@ class Values:
         self._failures = dict(dead)
         self._open: set[Term] = set()
         self._subset_edges = 0
+        self._key_states: dict[ir.Node, int] = {}
 
     def node(self, term: Term) -> ir.Node:
         """The JSON values that fit a term."""
@@ -145,6 +147,15 @@ class Values:
             self.lose(loss, pointer, shape.origins)
         self.mark(node, pointer, shape.origins)
         return node
+
+    def afford_keys(self, keys: ir.Node) -> None:
+        """A target would loosen a larger automaton, and a declared key could then pass for free."""
+        machine = keys if keys is ir.ANY_TEXT else machine_of(keys, self.budget)
+        states = len(machine.states) if isinstance(machine, ir.Machine) else 0
+        total = sum((self._key_states | {keys: states}).values())
+        if states > limits.MAX_KEY_STATES or total > limits.MAX_SCHEMA_KEY_STATES:
+            raise TooComplex
+        self._key_states[keys] = states
 
     def key_text(
         self, keys: ir.Node, encoding: ir.Encoding, pointer: str, origins: tuple[Origin, ...]
