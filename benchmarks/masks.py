@@ -175,29 +175,39 @@ _VALUES = {
 }
 
 
-def _cell(timing: Timing | None, span: slice) -> str:
-    if timing is None:
-        return "–"
+def _cell(timing: Timing | None, span: slice, spoilt: Timing | None) -> str:
+    if timing is None or spoilt:
+        return "not enforced" if timing else "–"
     steps = [step * 1e6 for step in timing.steps[span]]
     return f"{timing.first * 1e3:,.0f}; {mean(steps):,.0f} / {max(steps):,.0f}"
 
 
+def _spoilt(value: Any, schema: dict[str, Any]) -> Any:
+    """A value that breaks the keyword which is timed."""
+    if schema["type"] == "array":
+        return [_spoilt(value[0], schema["items"])]
+    if schema["type"] == "object":
+        return value | {"id": "text"}
+    return " " + value + " and more" * (schema.get("maxLength", 0) // 9)
+
+
 def values() -> list[Table]:
     tokenizer, jobs, spans = k3_tokenizer(), [], []
-    for label, (schema, value) in _VALUES.items():
-        written = value if isinstance(value, str) else dump(value)
-        if label == "response_format":
-            request, output = answer_request(schema), turn(response=written)
-        else:
-            request, output = calling({"f": members(x=schema)}), turn(call("f", {"x": value}))
+    for label, (schema, valid) in _VALUES.items():
+        for value in (_spoilt(valid, schema), valid):
+            written = value if isinstance(value, str) else dump(value)
+            if label == "response_format":
+                request, output = answer_request(schema), turn(response=written)
+            else:
+                request, output = calling({"f": members(x=schema)}), turn(call("f", {"x": value}))
+            jobs.append((request, ids(output, tokenizer)))
         first = len(ids(output[: output.index(written)], tokenizer))
-        jobs.append((request, ids(output, tokenizer)))
         spans.append(slice(first, first + len(tokenizer.encode(written))))
     engines = ("ours", "sglang", "xgrammar")
     table: Table = [["first mask ms; then µs a token, mean / worst", *_header(engines)]]
     runs = [where_installed(time_jobs, engine, jobs) for engine in engines]
-    for label, span, *timings in zip(_VALUES, spans, *runs, strict=True):
-        table.append([label, *(_cell(timing, span) for timing in timings)])
+    for row, (label, span) in enumerate(zip(_VALUES, spans, strict=True)):
+        table.append([label, *(_cell(run[2 * row + 1], span, run[2 * row]) for run in runs)])
     return [table]
 
 

@@ -12,7 +12,7 @@ Edges = list[tuple[ir.Node, int]]
 # Few tokens are longer than this.
 HORIZON = 32
 # A block is built for one of these: the least number of edges that may still follow it.
-_ROOMS = (128, HORIZON, 0)
+_ROOMS = (128, HORIZON, 20, 12, 8, 4, 0)
 # A hint is given anew after this many edges: far from the bound, and near it.
 _RENEWAL, _NEAR_RENEWAL = 16, 4
 _RULE_STEPS = 25
@@ -78,7 +78,7 @@ class Counter:
         # The odd part goes first, so that different bounds soon share their rules.
         room = next(room for room in _ROOMS if most > room)
         block = (most - room) & -(most - room)
-        block = block if room else min(block, _NEAR_RENEWAL)
+        block = block if room >= HORIZON else min(block, _NEAR_RENEWAL)
         left = most - block
 
         def rest(target: int) -> ir.Node:
