@@ -199,7 +199,9 @@ def values() -> list[Table]:
             if label == "response_format":
                 request, output = answer_request(schema), turn(response=written)
             else:
-                request, output = calling({"f": members(x=schema)}), turn(call("f", {"x": value}))
+                # Closed, or the peers would take any value as an undeclared argument's.
+                closed = members(["x"], x=schema) | {"additionalProperties": False}
+                request, output = calling({"f": closed}), turn(call("f", {"x": value}))
             jobs.append((request, ids(output, tokenizer)))
         first = len(ids(output[: output.index(written)], tokenizer))
         spans.append(slice(first, first + len(tokenizer.encode(written))))
