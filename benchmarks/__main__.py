@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import re
 import subprocess
 import sys
 
@@ -25,6 +24,12 @@ def markdown(table: Table) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
+def with_tables(page: str, section: str, tables: str) -> str:
+    opening, closing = f"<!-- {section} -->\n", "<!-- end -->"
+    before, rest = page.split(opening)
+    return f"{before}{opening}{tables}\n{rest[rest.index(closing) :]}"
+
+
 def main() -> None:
     modules = {section: module for module, sections in SECTIONS.items() for section in sections}
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
@@ -42,8 +47,7 @@ def main() -> None:
     tables = getattr(importlib.import_module(f"benchmarks.{modules[section]}"), section)()
     text = "\n\n".join(map(markdown, tables))
     print(text, end="\n\n", flush=True)
-    place = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(place.sub(lambda _: text + "\n", PAGE.read_text()))
+    PAGE.write_text(with_tables(PAGE.read_text(), section, text))
 
 
 if __name__ == "__main__":

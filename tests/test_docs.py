@@ -9,6 +9,7 @@ from dataclasses import fields
 
 import pytest
 
+from benchmarks.__main__ import with_tables
 from tests.compiler.test_keywords import CASES, ROOT_CASES
 from tests.data import ROOT
 from tests.turns import INTEGER, STRING, answer_request, dump, members
@@ -136,3 +137,9 @@ def test_problem_codes():
     documented = {name for row in rows(page("validation.md")) for name in names(row[0])}
     assert reported <= documented
     assert [code for code in documented if f'"{code}"' not in sources] == []
+
+
+def test_a_benchmark_rewrites_only_its_own_tables():
+    page = "<!-- a -->\n<!-- end -->\nKept.\n<!-- b -->\nold\n<!-- end -->\n"
+    rewritten = with_tables(with_tables(page, "a", "one"), "b", "two")
+    assert rewritten == "<!-- a -->\none\n<!-- end -->\nKept.\n<!-- b -->\ntwo\n<!-- end -->\n"

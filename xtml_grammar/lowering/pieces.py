@@ -10,7 +10,9 @@ from functools import lru_cache
 from itertools import pairwise
 
 from xtml_grammar import ir
+from xtml_grammar.definition import Format
 from xtml_grammar.lowering.cost import expression_scan_cost
+from xtml_grammar.lowering.spelling import after_text, encode
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.charset import Charset
 
@@ -20,12 +22,15 @@ _LARGE_MS = 15
 _RUN_INTO = charset.union(charset.LOWER, charset.UPPER, charset.NON_ASCII)
 
 
-def expression_rules(expression: ir.Node, follow: ir.Node, milliseconds: float) -> ir.Node:
-    pieces = _cut(expression, _first(follow, ())) if milliseconds > _LARGE_MS else None
-    body = (
-        pieces if pieces and not isinstance(pieces, ir.Rule) else ir.Fused(_loops_first(expression))
-    )
-    return ir.Rule("pattern", body, follow)
+def expression_rules(text: ir.Text, format: Format) -> ir.Node:
+    """For a text whose language is a plain expression."""
+    expression = encode(_loops_first(text.language), text.encoding, format)
+    follow = after_text(text.encoding, format)
+    is_large = expression_scan_cost(text.language) > _LARGE_MS
+    pieces = _cut(expression, _first(follow, ())) if is_large else None
+    if pieces is None or isinstance(pieces, ir.Rule):
+        pieces = ir.Fused(expression)
+    return ir.Rule("pattern", pieces, follow)
 
 
 @lru_cache(1024)
@@ -39,9 +44,8 @@ def _cut(node: ir.Node, follow: Charset) -> ir.Node | None:
             if len(options) == len(items):
                 return ir.choice(*options)
         case ir.Repeat(item, least, int(most)) if not isinstance(item, ir.Chars):
-            if inner := _cut(
-                item, follow if most == 1 else charset.union(follow, _first(item, ()))
-            ):
+            again = () if most == 1 else _first(item, ())
+            if inner := _cut(item, charset.union(follow, again)):
                 return ir.repeat(inner, least, most)
         case ir.Sequence(items):
             if pieces := _cut_sequence(items, follow):
@@ -66,7 +70,7 @@ def _cut_sequence(items: tuple[ir.Node, ...], follow: Charset) -> ir.Node | None
 def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
     if charset.intersect(follow, _RUN_INTO):
         return None
-    return ir.Rule("pattern", ir.Fused(_loops_first(node)), ir.chars(follow))
+    return ir.Rule("pattern", ir.Fused(node), ir.chars(follow))
 
 
 def _first(node: ir.Node, follow: Charset) -> Charset:

@@ -18,7 +18,7 @@ from xtml_grammar.lowering.counting import HORIZON, Counter, Edges
 from xtml_grammar.lowering.free_text import character, free_text, into_free_text
 from xtml_grammar.lowering.hints import Hints
 from xtml_grammar.lowering.pieces import expression_rules
-from xtml_grammar.lowering.spelling import after_text, encode, spell
+from xtml_grammar.lowering.spelling import after_text, spell
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import build_machine, explore, machine_of
 from xtml_grammar.regular.charset import Charset
@@ -109,13 +109,7 @@ def _lower(
         return free.some if text.least else free.any, (), 0
     cost = expression_cost(text, format)
     if cost is not None and cost <= _affordable_cost(text.language):
-        return (
-            expression_rules(
-                encode(text.language, encoding, format), after_text(encoding, format), cost
-            ),
-            (),
-            cost,
-        )
+        return expression_rules(text, format), (), cost
     guarded, bounds = _automaton(text, format, budget)
     limit = _EXPRESSION_MS if len(guarded.states) <= 2 * _SHORT_REPEAT else _COUNTED_MS
     is_static = not bounds and guarded.cost <= limit
