@@ -198,7 +198,9 @@ class RuleWriter(ABC):
     def _shared(self, node: ir.Node) -> Options:
         if type(node) is ir.Text and self._spent > limits.MAX_SCHEMA_STEPS:
             free, losses = loosenings(node)[-1]
-            if free is not node:
+            # An undeclared key excludes the declared ones, which must not escape their types.
+            excludes = any(type(n) is ir.Complement for n in ir.walk(node.language))
+            if free is not node and not excludes:
                 return self.lowered(node, Lowered(free, losses))
 
         def build() -> _Fragment:

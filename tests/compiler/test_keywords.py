@@ -339,3 +339,4 @@ def test_no_declared_key_escapes_among_very_many(objects, keys):
         answer = dump({f"o{objects - 1}": {names[-1][0]: value}})
         assert judge.accepts(turn(response=answer)) == is_valid
     assert "additionalProperties" in judge.relaxed("blocks_valid")
+    assert "additionalProperties" not in judge.relaxed("admits_invalid")
