@@ -86,7 +86,7 @@ class _Ebnf(RuleWriter):
         return f"{hint[:4]}_{urlsafe_b64encode(digest).decode()[:10]}"
 
     def never(self) -> str:
-        self.rules.setdefault(_NEVER_RULE, f"{_NEVER_RULE} ::= {NEVER}")
+        self.add(_NEVER_RULE, NEVER)
         return _NEVER_RULE
 
     def rule(self, node: ir.Rule) -> str:

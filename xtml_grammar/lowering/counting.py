@@ -11,6 +11,8 @@ from xtml_grammar.limits import Budget
 Edges = list[tuple[ir.Node, int]]
 # Few tokens are longer than this.
 HORIZON = 32
+# A length that no output reaches.
+ENDLESS = 2**30
 # A block is built for one of these: the least number of edges that may still follow it.
 _ROOMS = (128, HORIZON, 20, 12, 8, 4, 0)
 # A hint is given anew after this many edges: far from the bound, and near it.

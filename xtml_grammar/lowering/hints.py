@@ -5,13 +5,13 @@ from __future__ import annotations
 from xtml_grammar import ir
 from xtml_grammar.definition import Format
 from xtml_grammar.lowering.cost import scan_cost
+from xtml_grammar.lowering.counting import ENDLESS
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import distances
 from xtml_grammar.regular.charset import Charset
 
 # Classes that start fewer tokens than this cost are checked quickly enough without a hint.
 _WORTH_MS = 0.25
-_ENDLESS = 2**30
 # Longer hints are rounded down, so that they share their rules.
 _EXACT_UP_TO = 15
 
@@ -42,7 +42,7 @@ class Hints:
         self._runs = _longest_runs(self._ranges, classes, states)
         if slack is not None:
             # Only a run that can go on for ever is sure to reach the lower bound.
-            self._runs = [run if run == _ENDLESS else 0 for run in self._runs]
+            self._runs = [run if run == ENDLESS else 0 for run in self._runs]
 
     def at(self, state: int, room: int) -> ir.Node:
         count = min(self._runs[state], room - self._to_finish)
@@ -52,7 +52,7 @@ class Hints:
 
     def outlasts(self, state: int, previous: int) -> bool:
         """Whether a hint in `state` would reach further than one given a character earlier."""
-        return self._runs[previous] <= self._runs[state] and self._runs[previous] != _ENDLESS
+        return self._runs[previous] <= self._runs[state] and self._runs[previous] != ENDLESS
 
 
 def hinted_and_last(ranges: Charset) -> tuple[Charset, str]:
@@ -74,4 +74,4 @@ def _longest_runs(
         is_total = charset.covers(charset.union(*(classes[label] for label, _ in edges)), ranges)
         rows.append((not is_total, [edge for edge in edges if touches[edge[0]]]))
     found = distances(rows)
-    return [found.get(state, _ENDLESS) for state in range(len(states))]
+    return [found.get(state, ENDLESS) for state in range(len(states))]

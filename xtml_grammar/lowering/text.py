@@ -14,7 +14,7 @@ from xtml_grammar import ir
 from xtml_grammar.definition import Format
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.cost import expression_scan_cost, scan_cost
-from xtml_grammar.lowering.counting import HORIZON, Counter, Edges
+from xtml_grammar.lowering.counting import ENDLESS, HORIZON, Counter, Edges
 from xtml_grammar.lowering.free_text import character, free_text, into_free_text
 from xtml_grammar.lowering.hints import Hints
 from xtml_grammar.lowering.pieces import expression_rules
@@ -30,7 +30,6 @@ _EXPRESSION_MS, _COUNTED_MS = 150, 40
 _SHORT_REPEAT, _LONGEST_REPEAT = 12, 128
 _MOST_POSITIONS = 1000
 _COUNTING_STEPS = 60_000
-_ENDLESS = 2**30
 # A millisecond in the engine counts as this many steps of the budget.
 _STEPS_PER_MS = 100
 
@@ -135,7 +134,7 @@ def _automaton(
     if most is not None or least > HORIZON:
         unbounded = guarded(text.language, False)
         if most is None or most > 2 * HORIZON or unbounded.cost * most > _COUNTED_MS:
-            return unbounded, (least, max(_ENDLESS, 2 * least) if most is None else most)
+            return unbounded, (least, max(ENDLESS, 2 * least) if most is None else most)
     return guarded(ir.intersection(text.language, ir.repeat(ir.ANY_CHAR, least, most)), True), None
 
 
@@ -268,7 +267,7 @@ class _Rules:
     def machine(self, budget: Budget) -> ir.Node:
         def expand(state: int) -> tuple[bool, Edges]:
             budget.spend(20)
-            return self._states[state].accepting, self._edges(state, _ENDLESS)
+            return self._states[state].accepting, self._edges(state, ENDLESS)
 
         machine = ir.Rule("pattern", build_machine(0, expand, budget), self._follow)
-        return ir.sequence(self._hint(0, _ENDLESS), machine)
+        return ir.sequence(self._hint(0, ENDLESS), machine)
