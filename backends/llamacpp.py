@@ -9,14 +9,15 @@ from xtml_grammar import ir
 from xtml_grammar.compiler.grammar import compile_request
 from xtml_grammar.compiler.options import OptionValues
 from xtml_grammar.definition import Format
-from xtml_grammar.lowering.text import is_free, lower_text
+from xtml_grammar.lowering.text import lower_text
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import character_class, escape
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.target import Artifact, Context
 from xtml_grammar.tokenizer import Tokenizer
 
-from .rules import Options, RuleWriter
+from .rules import RuleWriter
+from .written import Options
 
 _PLAIN = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
 
@@ -69,7 +70,7 @@ class _Gbnf(RuleWriter):
         if can_end_anywhere or is_safe:
             return super().text(node)
         risky = ir.sequence(ir.ANY_TEXT, ir.literal(first))
-        if is_free(node):
+        if node.is_free:
             risky = ir.sequence(
                 ir.literal(first), ir.optional(ir.sequence(ir.literal(second), ir.ANY_TEXT))
             )

@@ -159,6 +159,10 @@ class Text(Node):
     most: int | None
     encoding: Encoding
 
+    @property
+    def is_free(self) -> bool:
+        return self.language is ANY_TEXT and self.least <= 1 and self.most is None
+
 
 @_node
 class Lexeme(Node):
@@ -217,6 +221,9 @@ class Unit(Node):
 
     body: Node
     rules: tuple[tuple[str, Node], ...]
+    # Its constrained strings, which a target may loosen to save work. Keys are not among them:
+    # a looser key could spell a declared one, and escape its type.
+    strings: tuple[Text, ...]
 
 
 # Only in what a lowering returns
@@ -227,6 +234,13 @@ class Fused(Node):
     """Plain regular structure that is best compiled as one automaton."""
 
     body: Node
+
+
+@_node
+class Permutation(Node):
+    """Each of two or more items once, in any order."""
+
+    items: tuple[Node, ...]
 
 
 @_node
@@ -315,7 +329,9 @@ def complement(item: Node) -> Node:
 
 def children(node: Node) -> tuple[Node, ...]:
     match node:
-        case Sequence(items) | Choice(items) | Intersection(items) | Machine(items):
+        case Sequence(items) | Choice(items) | Intersection(items):
+            return items
+        case Machine(items) | Permutation(items):
             return items
         case Repeat(item) | Complement(item) | Lookahead(item):
             return (item,)

@@ -9,14 +9,15 @@ from xtml_grammar import ir
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.members import REPEATS, joined
 from xtml_grammar.lowering.spelling import encode
-from xtml_grammar.lowering.text import Lowered, is_free, loosenings
+from xtml_grammar.lowering.text import Lowered, loosenings
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter
 from xtml_grammar.target import Artifact, Context
 from xtml_grammar.tokenizer import Tokenizer
 
-from ..rules import Options, RuleWriter
+from ..rules import RuleWriter
+from ..written import Options
 
 _PARAMETER_BITS = 64
 _MOST_WRITTEN_OUT = 2
@@ -78,7 +79,7 @@ class _Lark(RuleWriter):
 
         conditions = []
         is_bounded = text.least or text.most is not None
-        if is_bounded or is_free(text):
+        if is_bounded or text.is_free:
             conditions.append(spelled(ir.repeat(ir.ANY_CHAR, text.least, text.most)))
         language = text.language
         for part in language.items if isinstance(language, ir.Intersection) else (language,):
@@ -98,7 +99,7 @@ class _Lark(RuleWriter):
     def budgeted(self, node: ir.Budgeted) -> Options:
         body = self.term(node.text)
         name = self.name("budgeted", f"{node.tokens} {body}")
-        self.rules[name] = f"{name}[max_tokens={node.tokens}]: {body}"
+        self.add(f"{name}[max_tokens={node.tokens}]", body)
         return (name,)
 
     def members(self, node: ir.Members) -> Options:
@@ -125,7 +126,7 @@ class _Lark(RuleWriter):
             for bit, term in enumerate(terms)
         ]
         options += [f"{separator} {other} {name}::_"] if other else []
-        self.rules[name] = f"{name}::_ : " + "\n  | ".join(options)
+        self.add(f"{name}::_", "\n  | ".join(options))
         firsts = [f"{term} {name}::{1 << bit:#x}" for bit, term in enumerate(terms)]
         firsts += [f"{other} {name}::0x0"] if other else []
         return (self.define("members", (*firsts, *[""] * (not ends))),)

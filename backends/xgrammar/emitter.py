@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from base64 import urlsafe_b64encode
+from binascii import b2a_base64
 from functools import lru_cache
 
 from xtml_grammar import ir, jsontext
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, MAX_STATES_TIMES_RULES, Budget, TooComplex
 from xtml_grammar.lowering.hints import hinted_and_last
-from xtml_grammar.lowering.text import is_free, lower_text
+from xtml_grammar.lowering.members import lower_members
+from xtml_grammar.lowering.text import lower_text
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.syntax import NEVER, RegexWriter, character_class, class_items
 from xtml_grammar.target import Artifact, Context
 
-from ..rules import Options, RuleWriter
+from ..rules import RuleWriter, digest
+from ..written import Options
 
 _RULE_NAME = re.compile(r"_[\w-]{10}")
 _QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_NAME_LETTERS = bytes.maketrans(b"+/", b"-_")
 _NEVER_RULE = "never"
 _SURROGATES = ((0xD800, 0xDFFF),)
 _LEADING_TOKEN = re.compile(r"Token\(\d+\) ")
@@ -59,7 +62,7 @@ class _Ebnf(RuleWriter):
         return character_class(node.ranges)
 
     def text(self, node: ir.Text) -> Options:
-        if self.context.spelled_markers and is_free(node) and node.encoding is ir.Encoding.RAW:
+        if self.context.spelled_markers and node.is_free and node.encoding is ir.Encoding.RAW:
             ids = ", ".join(map(str, self.context.control_ids()))
             tokens = self.define("tokens", (f"TokenTagDispatch(excludes=({ids}))",))
             return (f"ExcludeToken({ids}) {tokens}" if node.least else tokens,)
@@ -68,7 +71,7 @@ class _Ebnf(RuleWriter):
     def budgeted(self, node: ir.Budgeted) -> Options:
         body = self.body(self.options(node.text))
         name = self.name("budgeted", f"{node.tokens} {body}")
-        self.rules[name] = f"{name}[max_tokens={node.tokens}] ::= {body}"
+        self.add(f"{name}[max_tokens={node.tokens}]", body)
         return (name,)
 
     def hint(self, node: ir.Hint) -> Options:
@@ -81,29 +84,35 @@ class _Ebnf(RuleWriter):
         run = f"[^{class_items(excluded)}]{{0,{node.count}}}"
         return ("", self.define("hint", (f"{run} {self.literal(last)} {self.never()}",)))
 
-    def label(self, hint: str, digest: bytes) -> str:
+    def members(self, node: ir.Members) -> Options:
+        return self.lowered(node, lower_members(node, node.width, permutes=True))
+
+    def name(self, hint: str, identity: str) -> str:
         # C++ keeps up to 15 characters without allocating, and xgrammar copies names a lot.
-        return f"{hint[:4]}_{urlsafe_b64encode(digest).decode()[:10]}"
+        return f"{hint[:4]}_{b2a_base64(digest(identity)).translate(_NAME_LETTERS)[:10].decode()}"
 
     def never(self) -> str:
         self.add(_NEVER_RULE, NEVER)
         return _NEVER_RULE
 
     def rule(self, node: ir.Rule) -> str:
-        if isinstance(node.body, ir.Fused):
-            return self.define(node.name, (_regex(node.body.body),), node.follow)
-        if isinstance(node.body, ir.Machine):
+        body = node.body
+        if type(body) is ir.Fused:
+            return self.define(node.name, (_regex(body.body),), node.follow)
+        if type(body) is ir.Machine:
             return super().rule(node)
-        options = self.factored(self.options(node.body))
-        if all(options) and not any(map(_RULE_NAME.search, options)):
+        options = self.options(body)
+        if "" not in options and not _RULE_NAME.search(" ".join(options)):
             # xgrammar would copy a rule that names no other into its users, states and all.
             options += (self.never(),)
         return self.define(node.name, options, node.follow)
 
+    def define(self, hint: str, options: Options, follow: ir.Node | None = None) -> str:
+        is_wide = len(options) > _STATES_PER_RULE
+        return super().define(hint, self.factored(options) if is_wide else options, follow)
+
     def factored(self, options: Options) -> Options:
         """xgrammar merges common prefixes of bytes by itself, but not those of tokens."""
-        if len(options) <= _STATES_PER_RULE:
-            return options
         groups: dict[str, list[str]] = {}
         for option in options:
             first = _LEADING_TOKEN.match(option)
@@ -115,7 +124,7 @@ class _Ebnf(RuleWriter):
             while found := _LEADING_TOKEN.match(common, end):
                 shared, end = shared + 1, found.end()
             if shared * (len(group) - 1) > _STATES_PER_RULE:
-                rest = self.factored(tuple(option[end:] for option in group))
+                rest = tuple(option[end:] for option in group)
                 group = [common[:end] + self.define("any", rest)]
             result += group
         return tuple(result)

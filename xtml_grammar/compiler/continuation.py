@@ -37,6 +37,7 @@ class _Reader:
         self.written = written
         self.budget = Budget(limits.MAX_REQUEST_STEPS)
         self.rules: dict[str, ir.Node] = {}
+        self.strings: dict[ir.Text, None] = {}
         self.stacks: list[_Stack] = []
         self.numbers: dict[_Stack, int] = {}
 
@@ -63,7 +64,9 @@ class _Reader:
                         seen.add(entry)
                         pending.append(entry)
         body = ir.choice(*endings)
-        return body if body is ir.NOTHING else ir.Unit(body, tuple(self.rules.items()))
+        if body is ir.NOTHING:
+            return body
+        return ir.Unit(body, tuple(self.rules.items()), tuple(self.strings))
 
     def unwind(self, number: int) -> ir.Node:
         nodes: list[ir.Node] = []
@@ -101,7 +104,8 @@ class _Reader:
                 return [(body, _LEXEME_END)]
             case ir.Reference(name):
                 return [(self.rules[name],) if name else ()]
-            case ir.Unit(body, rules):
+            case ir.Unit(body, rules, strings):
+                self.strings.update(dict.fromkeys(strings))
                 self.rules.update(rules)
                 return [(body,)]
             case ir.Machine(labels, states):

@@ -74,7 +74,7 @@ def _compile(
     while True:
         values = Values(document, normalizer, settings, name, dead)
         body = arguments_node(root, values, envelope, spelled) if envelope else values.node(root)
-        why = values.why(root)
+        why = values.why(root) if body is ir.NOTHING else ""
         unit = values.unit(body)
         endless = endless_rules(unit, budget) if unit.rules else set()
         if not endless:

@@ -57,13 +57,15 @@ class Values:
         self.notes: dict[Relaxation, None] = {}
         self.sites: dict[ir.Node, list[Site]] = {}
         self.references: dict[Term, ir.Reference] = {}
-        self.last_failure = ""
         self.bare_integers = document.bare_integers
         self._name = name
+        # A reason, or the term that was being compiled.
+        self._last_failure: str | Term = ""
         self._nodes: dict[Term, ir.Node] = dict.fromkeys(dead, ir.NOTHING)
         self._failures = dict(dead)
         self._open: set[Term] = set()
         self._subset_edges = 0
+        self._key_texts: set[ir.Node] = set()
         self._key_states: dict[ir.Node, int] = {}
 
     def node(self, term: Term) -> ir.Node:
@@ -95,13 +97,15 @@ class Values:
         while len(rules) < len(self.references):
             waiting = list(self.references.items())[len(rules) :]
             rules += [(reference.name, self.node(term)) for term, reference in waiting]
-        return ir.Unit(body, tuple(rules))
+        strings = [n for n in self.sites if type(n) is ir.Text and n not in self._key_texts]
+        return ir.Unit(body, tuple(rules), tuple(s for s in strings if not s.is_free))
 
     def shapes(self, term: Term) -> tuple[Shape, ...]:
         form = self.normalizer.form(term)
-        self.notes.update(dict.fromkeys(form.notes))
+        if form.notes:
+            self.notes.update(dict.fromkeys(form.notes))
         self.budget.spend(10 * len(form.shapes))
-        self.last_failure = form.why or f"no value fits at {brief(pointer_of(term))}"
+        self._last_failure = form.why or term
         return form.shapes
 
     def json(self, shape: Shape, pointer: str) -> ir.Node:
@@ -164,7 +168,9 @@ class Values:
         causes = causes or [(pointer, "additionalProperties")]
         roles = ("pattern", "minLength", "maxLength")
         as_string = tuple(Origin(role, *cause) for role in roles for cause in causes)
-        return self.text(String(keys, origins=as_string), encoding, pointer)
+        text = self.text(String(keys, origins=as_string), encoding, pointer)
+        self._key_texts.add(text)
+        return text
 
     # How a JSON object spells its members
 
@@ -187,16 +193,20 @@ class Values:
         self.sites.setdefault(node, []).append((pointer, origins))
 
     def fail(self, why: str) -> ir.Node:
-        self.last_failure = why
+        self._last_failure = why
         return ir.NOTHING
 
     def explained(self, term: Term, node: ir.Node) -> ir.Node:
         if node is ir.NOTHING:
-            self._failures[term] = self.last_failure
+            self._failures[term] = self._last_reason()
         return node
 
     def why(self, term: Term) -> str:
-        return self._failures.get(term, self.last_failure)[-400:]
+        return self._failures.get(term, self._last_reason())[-400:]
+
+    def _last_reason(self) -> str:
+        last = self._last_failure
+        return last if isinstance(last, str) else f"no value fits at {brief(pointer_of(last))}"
 
     def subset_width(self, members: int, required: int) -> int:
         width = next((width for edges, width in _WIDTHS if self._subset_edges < edges), 2)

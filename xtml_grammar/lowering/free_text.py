@@ -62,19 +62,17 @@ def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
 def _free_attribute(format: Format) -> FreeText:
     """An undeclared key. Barring the markers' first two characters compiles ten times faster."""
 
-    def without(characters: str) -> ir.Node:
-        ranges = charset.invert(charset.of(characters))
-        return spell(ranges, ir.Encoding.ATTRIBUTE, format).node
-
-    opening = format.markers.open[:2]
-    follow = ir.chars(charset.of(opening[0] + format.quote[0]))
-    plain = ir.Rule("attribute_text", ir.Fused(ir.repeat(without(opening[0]))), follow)
-    firsts = ir.repeat(ir.literal(opening[0]), 1)
-    resumed = ir.sequence(firsts, character(without(opening)), plain)
-    rest = ir.rule("any_text", ir.sequence(ir.repeat(resumed), ir.optional(firsts)))
-    opened = ir.choice(firsts, ir.sequence(resumed, rest))
-    some = ir.choice(ir.sequence(character(without(opening[0])), plain, rest), opened)
-    return FreeText(ir.rule("any_text", ir.sequence(plain, rest)), some, opened)
+    first, second = map(ir.literal, format.markers.open[:2])
+    specials = charset.of(format.markers.open[:2])
+    follow = ir.chars(charset.union(specials, charset.of(format.quote[0])))
+    one = spell(charset.invert(specials), ir.Encoding.ATTRIBUTE, format).node
+    plain = ir.Rule("attribute_text", ir.Fused(ir.sequence(ir.repeat(one), one)), follow)
+    firsts = ir.repeat(first, 1)
+    resumed = ir.choice(ir.sequence(second, ir.optional(plain)), ir.sequence(firsts, plain))
+    rest = ir.rule("any_text", ir.sequence(ir.repeat(resumed), ir.repeat(first)))
+    some = ir.choice(ir.sequence(ir.choice(plain, resumed), rest), firsts)
+    opened = ir.sequence(firsts, ir.optional(ir.sequence(plain, rest)))
+    return FreeText(ir.rule("any_text", ir.sequence(ir.optional(plain), rest)), some, opened)
 
 
 def character(spellings: ir.Node) -> ir.Node:

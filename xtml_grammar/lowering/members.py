@@ -23,6 +23,8 @@ _ORDERED = Loss(
 )
 _UNCOUNTED = "takes too many states to count"
 _LOOSE = -1
+# From this size on, a label is used often enough to deserve a rule.
+_STATES_WORTH_NAMES = 32
 _COUNTING_STEPS = 40_000
 
 
@@ -47,7 +49,20 @@ def joined(members: list[ir.Member]) -> ir.Node:
     return ir.rule("member", ir.choice(*options))
 
 
-def lower_members(node: ir.Members, width: int) -> Lowered:
+def _permuted(members: list[ir.Member], loose: ir.Node) -> ir.Node:
+    """An absent member is an empty one. That is ambiguous, which only an Earley parser can bear."""
+    trailing = ir.repeat(loose)
+    items = []
+    for key, value, required, _ in members:
+        present = ir.sequence(key, value, trailing)
+        items.append(
+            ir.Rule("member", present if required else ir.Choice((present, ir.EMPTY)), None)
+        )
+    return ir.sequence(trailing, ir.Permutation(tuple(items)) if len(items) > 1 else items[0])
+
+
+def lower_members(node: ir.Members, width: int, permutes: bool = False) -> Lowered:
+    """If `permutes`, members without a separator or a count become a Permutation, not a machine."""
     members, separator = node.members, node.separator
     positions = [i for i, member in enumerate(members) if not member.repeats]
     losses = []
@@ -63,6 +78,10 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
         more = ir.repeat(further, max(node.least - 1, 0), node.most and node.most - 1)
         some = ir.sequence(loose, more)
         return Lowered(some if node.least else ir.optional(some), tuple(losses))
+    is_counted = node.least or node.most is not None
+    if permutes and separator is ir.EMPTY and len(slots) <= width and not is_counted:
+        permuted = _permuted([members[position] for position in positions], loose)
+        return Lowered(permuted, tuple(losses), 2 << len(slots))
     orders: tuple[tuple[int, ...], ...] = ()
     if len(slots) > width:
         losses.append(_ORDERED)
@@ -81,9 +100,13 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
     is_counted = layout.least or layout.most is not None
     trailing = ir.EMPTY if is_counted else ir.repeat(further)
     rules = [joined([members[position]]) for position in positions] + [loose]
-    labels = (
+    labels = [
         ir.sequence(separator if later else ir.EMPTY, rules[s], trailing) for s, later in moves
-    )
+    ]
+    if len(states) >= _STATES_WORTH_NAMES:
+        labels = [
+            ir.rule("next", label) if type(label) is ir.Sequence else label for label in labels
+        ]
     return Lowered(ir.Machine(tuple(labels), states), tuple(losses), 4 * len(states))
 
 

@@ -65,10 +65,6 @@ class Guarded(NamedTuple):
         return sum(costs[label] for state in self.states for label, _ in state.edges)
 
 
-def is_free(text: ir.Text) -> bool:
-    return text.language is ir.ANY_TEXT and text.least <= 1 and text.most is None
-
-
 def loosenings(text: ir.Text) -> list[tuple[ir.Text, tuple[Loss, ...]]]:
     """`text`, then ever wider texts to try in its place. The last is free."""
     reason = "needs too large an automaton beside the string's other keywords"
@@ -103,7 +99,7 @@ def _lower(
 ) -> tuple[ir.Node, tuple[Loss, ...], float]:
     """The rules, what they lose, and the milliseconds that xgrammar will scan for them."""
     encoding = text.encoding
-    if is_free(text):
+    if text.is_free:
         free = free_text(encoding, format)
         return free.some if text.least else free.any, (), 0
     cost = expression_cost(text, format)

@@ -48,11 +48,23 @@ def naturals(low: int, high: int) -> ir.Node:
     if low != 10 ** (shortest - 1):
         edges.append(fixed_width(str(low), "9" * shortest))
         shortest += 1
-    if high != 10**longest - 1:
-        edges.append(fixed_width(str(10 ** (longest - 1)), str(high)))
-        longest -= 1
-    middle = ir.sequence(digit(1, 9), ir.repeat(digit(0, 9), shortest - 1, longest - 1))
-    return ir.choice(middle, *edges)
+    return ir.choice(_up_to(str(high), shortest, 1), *edges)
+
+
+def _up_to(high: str, shortest: int, first: int) -> ir.Node:
+    """At least `shortest` digits that start at `first`: fewer than `high` has, or not above it."""
+    if not high.strip("9"):
+        rest = ir.repeat(digit(0, 9), max(shortest - 1, 0), len(high) - 1)
+        some = ir.sequence(digit(first, 9), rest) if high else ir.NOTHING
+    else:
+        # Each way out ends in a plain run, which all numbers share.
+        top, needed = int(high[0]), max(shortest - 1, 0)
+        some = ir.choice(
+            ir.sequence(digit(first, top - 1), ir.repeat(digit(0, 9), needed, len(high) - 1)),
+            ir.sequence(digit(top, top), _up_to(high[1:], needed, 0)),
+            ir.sequence(digit(top + 1, 9), ir.repeat(digit(0, 9), needed, len(high) - 2)),
+        )
+    return some if shortest else ir.optional(some)
 
 
 def fractions(low: str, high: str | None, room: int) -> ir.Node:

@@ -57,8 +57,13 @@ class Keywords:
             self.notes.append(Relaxation(None, pointer, blamed, why, ADMITS))
 
     def origins(self, role: str, *keywords: str) -> tuple[Origin, ...]:
-        present = [(self.schema.pointer, k) for k in keywords or (role,) if k in self.own]
-        return tuple(Origin(role, *place) for place in present and (self.blame or present))
+        found: tuple[Origin, ...] = ()
+        for keyword in keywords or (role,):
+            if keyword in self.own:
+                if self.blame:
+                    return tuple(Origin(role, *place) for place in self.blame)
+                found += (Origin(role, self.schema.pointer, keyword),)
+        return found
 
     def term(self, schema: Schema, negated: bool = False) -> Term:
         return term_of(schema, negated, self.blame)
