@@ -245,10 +245,13 @@ class Permutation(Node):
 
 @_node
 class Hint(Node):
-    """Matches nothing, but promises that any `count` + 1 characters of `ranges` may come next."""
+    """Matches nothing, but promises that any `count` + 1 characters of `ranges` may come next.
+
+    Without a count, any number of them may.
+    """
 
     ranges: Charset
-    count: int
+    count: int | None
 
 
 EMPTY: Node = Sequence(())

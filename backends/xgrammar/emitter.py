@@ -75,14 +75,18 @@ class _Ebnf(RuleWriter):
         return (name,)
 
     def hint(self, node: ir.Hint) -> Options:
-        """A dead end beside the real derivation, in the one shape whose masks xgrammar counts.
+        """A dead end beside the real derivation, in a shape whose masks xgrammar has ready.
 
-        That is a counted negative class, followed by an ASCII byte outside the class.
+        That is a loop, or a counted negative class followed by an ASCII byte outside the class.
         """
-        ranges, last = hinted_and_last(node.ranges)
-        excluded = charset.union(charset.invert(ranges), _SURROGATES)
-        run = f"[^{class_items(excluded)}]{{0,{node.count}}}"
-        return ("", self.define("hint", (f"{run} {self.literal(last)} {self.never()}",)))
+        if node.count is None:
+            loop = ir.Rule("loop", ir.Fused(ir.repeat(ir.Chars(node.ranges))), ir.NOTHING)
+            run = self.term(loop)
+        else:
+            ranges, last = hinted_and_last(node.ranges)
+            excluded = charset.union(charset.invert(ranges), _SURROGATES)
+            run = f"[^{class_items(excluded)}]{{0,{node.count}}} {self.literal(last)}"
+        return (self.define("hint", (f"{run} {self.never()}", "")),)
 
     def members(self, node: ir.Members) -> Options:
         return self.lowered(node, lower_members(node, node.width, permutes=True))

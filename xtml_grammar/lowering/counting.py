@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from xtml_grammar import ir
 from xtml_grammar.limits import Budget
@@ -14,10 +14,12 @@ HORIZON = 32
 # A length that no output reaches.
 ENDLESS = 2**30
 # A block is built for one of these: the least number of edges that may still follow it.
-_ROOMS = (128, HORIZON, 20, 12, 8, 4, 0)
+# The first outlasts K3's longest token, of 256 characters, until the next hint.
+_ROOMS = (272, HORIZON, 16, 8, 4, 0)
 # A hint is given anew after this many edges: far from the bound, and near it.
 _RENEWAL, _NEAR_RENEWAL = 16, 4
-_RULE_STEPS = 25
+RULE_STEPS = 25
+_MOST_REMEMBERED = 8192
 
 
 class Counter:
@@ -37,9 +39,10 @@ class Counter:
         self._edges = edges
         self._hint = hint
         self._budget = budget
-        self._exactly = cache(self._build_exactly)
-        self._within = cache(self._build_within)
-        self._up_to_bound = cache(self._build_up_to_bound)
+        remembered = lru_cache(_MOST_REMEMBERED)
+        self._exactly = remembered(self._build_exactly)
+        self._within = remembered(self._build_within)
+        self._up_to_bound = remembered(self._build_up_to_bound)
 
     def counted(self, least: int, most: int) -> ir.Node:
         if not self._hint:
@@ -57,7 +60,7 @@ class Counter:
             for head, middle in self._exactly(state, block, room):
                 for tail, target in self._exactly(middle, count - block, room):
                     paths.setdefault(target, []).append(ir.sequence(head, tail))
-        self._budget.spend(sum(_RULE_STEPS + 3 * len(options) for options in paths.values()))
+        self._budget.spend(sum(RULE_STEPS + 3 * len(options) for options in paths.values()))
         hint = self._hint(state, room) if self._hint and count == _RENEWAL else ir.EMPTY
         joined = [(ir.sequence(hint, ir.choice(*options)), end) for end, options in paths.items()]
         return [(_named(path) if count > 1 else path, end) for path, end in joined]
@@ -93,10 +96,20 @@ class Counter:
         self, state: int, least: int, block: int, room: int, rest: Callable[[int], ir.Node]
     ) -> ir.Node:
         """End short of `block` edges, or take them all and go on."""
-        self._budget.spend(_RULE_STEPS)
+        self._budget.spend(RULE_STEPS)
         short = self._within(state, least, block - 1, room)
         paths = self._exactly(state, block, room)
         return _named(ir.choice(short, *(ir.sequence(path, rest(end)) for path, end in paths)))
+
+
+def is_countable(states: tuple[ir.State, ...], most: int, steps: int) -> bool:
+    """False where a Counter would surely need far more: it has a rule for each pair of states."""
+    reached = [{target for _, target in state.edges} for state in states]
+    for _ in range(most.bit_length() - 2):
+        reached = [set().union(*(reached[middle] for middle in ends)) for ends in reached]
+        if sum(map(len, reached)) * RULE_STEPS > 2 * steps:
+            return False
+    return True
 
 
 def _named(node: ir.Node) -> ir.Node:

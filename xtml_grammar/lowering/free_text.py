@@ -89,6 +89,23 @@ def character(spellings: ir.Node) -> ir.Node:
     )
 
 
+def at_least(count: int, encoding: ir.Encoding, format: Format) -> ir.Node:
+    """`count` characters that can't begin a marker, then free text."""
+    first, second = map(ir.literal, format.markers.open[:2])
+    raw, escapes = spell(charset.invert(charset.of(format.markers.open[:2])), encoding, format)
+    hint = ir.Hint(raw, None)
+    usual, escape = character(ir.chars(raw)), character(escapes)
+    # What may follow, and what may follow a marker's first character.
+    rest = free_text(encoding, format).any
+    resumed = ir.sequence(ir.choice(usual, escape), rest)
+    opened = ir.sequence(ir.repeat(ir.sequence(first, hint)), ir.optional(resumed))
+    for _ in range(count):
+        ways = (usual, rest), (escape, hint, rest), (first, hint, opened)
+        opened = ir.rule("counted", ir.choice(*(ir.sequence(*way) for way in ways)))
+        rest = ir.rule("counted", ir.choice(opened, ir.sequence(second, hint, rest)))
+    return ir.sequence(hint, rest)
+
+
 def _parts(ranges: Charset) -> list[Charset]:
     """A fixed tree of character sets."""
     if ranges == charset.ALL:

@@ -14,6 +14,8 @@ from xtml_grammar.regular.charset import Charset
 _WORTH_MS = 0.25
 # Longer hints are rounded down, so that they share their rules.
 _EXACT_UP_TO = 15
+# The length of the hint after a separator. Few words are longer.
+_LED = 16
 
 
 class Hints:
@@ -33,6 +35,7 @@ class Hints:
         heaviest = classes[uses.index(max(uses))] if uses else ()
         self._ranges = charset.subtract(heaviest, charset.of(format.markers.open[:2]))
         self.covered: Charset = ()
+        self._is_unbounded = slack is None
         self._runs = [0] * len(states)
         self._to_finish = 0 if slack is None else max(distances(states).values())
         in_ascii = charset.intersect(self._ranges, charset.ASCII)
@@ -46,9 +49,18 @@ class Hints:
 
     def at(self, state: int, room: int) -> ir.Node:
         count = min(self._runs[state], room - self._to_finish)
+        if count == ENDLESS and self._is_unbounded:
+            return ir.Hint(self._ranges, None)
         if count > _EXACT_UP_TO:
             count -= count % 8
         return ir.Hint(self._ranges, count - 1) if count > 2 else ir.EMPTY
+
+    def led(self, separators: Charset, target: int, room: int) -> ir.Node | None:
+        """One of `separators` with a hint in the same rule, which so covers tokens like `.com`."""
+        is_narrow = scan_cost(separators) < _WORTH_MS and charset.subtract(separators, charset.WORD)
+        if not is_narrow or min(self._runs[target], room - self._to_finish) < _LED:
+            return None
+        return ir.rule("led", ir.sequence(ir.Chars(separators), ir.Hint(self._ranges, _LED - 1)))
 
     def outlasts(self, state: int, previous: int) -> bool:
         """Whether a hint in `state` would reach further than one given a character earlier."""
@@ -69,9 +81,13 @@ def _longest_runs(
 ) -> list[int]:
     """For each state, the fewest characters of `ranges` after which another may be refused."""
     touches = [bool(charset.intersect(ranges, own)) for own in classes]
+    totals: dict[tuple[int, ...], bool] = {}
     rows = []
     for _, edges in states:
-        is_total = charset.covers(charset.union(*(classes[label] for label, _ in edges)), ranges)
+        labels = tuple(label for label, _ in edges)
+        if labels not in totals:
+            totals[labels] = charset.covers(charset.union(*(classes[n] for n in labels)), ranges)
+        is_total = totals[labels]
         rows.append((not is_total, [edge for edge in edges if touches[edge[0]]]))
     found = distances(rows)
     return [found.get(state, ENDLESS) for state in range(len(states))]

@@ -7,6 +7,7 @@ longer token to be checked at each step. Hints then tell the engine which tokens
 
 from __future__ import annotations
 
+import sys
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,8 +15,15 @@ from xtml_grammar import ir
 from xtml_grammar.definition import Format
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.cost import expression_scan_cost, scan_cost
-from xtml_grammar.lowering.counting import ENDLESS, HORIZON, Counter, Edges
-from xtml_grammar.lowering.free_text import character, free_text, into_free_text
+from xtml_grammar.lowering.counting import (
+    ENDLESS,
+    HORIZON,
+    RULE_STEPS,
+    Counter,
+    Edges,
+    is_countable,
+)
+from xtml_grammar.lowering.free_text import at_least, character, free_text, into_free_text
 from xtml_grammar.lowering.hints import Hints
 from xtml_grammar.lowering.pieces import expression_rules
 from xtml_grammar.lowering.spelling import after_text, spell
@@ -30,6 +38,7 @@ _EXPRESSION_MS, _COUNTED_MS = 150, 40
 _SHORT_REPEAT, _LONGEST_REPEAT = 12, 128
 _MOST_POSITIONS = 1000
 _COUNTING_STEPS = 60_000
+_RULES_PER_BIT = 12
 # A millisecond in the engine counts as this many steps of the budget.
 _STEPS_PER_MS = 100
 
@@ -102,10 +111,14 @@ def _lower(
     if text.is_free:
         free = free_text(encoding, format)
         return free.some if text.least else free.any, (), 0
+    if text.language is ir.ANY_TEXT:
+        return _lower_lengths(text, format, budget)
     cost = expression_cost(text, format)
     if cost is not None and cost <= _affordable_cost(text.language):
         return expression_rules(text, format), (), cost
     guarded, bounds = _automaton(text, format, budget)
+    if bounds and not is_countable(guarded.states, bounds[1], _COUNTING_STEPS):
+        raise TooComplex
     limit = _EXPRESSION_MS if len(guarded.states) <= 2 * _SHORT_REPEAT else _COUNTED_MS
     is_static = not bounds and guarded.cost <= limit
     rules = _Rules(guarded, encoding, format, is_static, bounds and bounds[1] - bounds[0])
@@ -113,6 +126,39 @@ def _lower(
     if node is ir.NOTHING:
         raise TooComplex
     return node, guarded.losses, guarded.cost if is_static else sum(m.cost for m in guarded.moves)
+
+
+def _lower_lengths(
+    text: ir.Text, format: Format, budget: Budget
+) -> tuple[ir.Node, tuple[Loss, ...], float]:
+    """Text with bounds alone. All of these share their rules, and so the work."""
+    least, most = text.least, text.most
+    role = "minLength" if most is None else "maxLength"
+    losses = () if most in (0, 1) else (_opening_loss(role, format),)
+    if most is None and least <= _LONGEST_REPEAT:
+        budget.spend(2 * RULE_STEPS * least)
+        return at_least(least, text.encoding, format), losses, 0
+    most = _upper_bound(text)
+    budget.spend(_RULES_PER_BIT * RULE_STEPS * (least.bit_length() + most.bit_length()))
+    return _any_text_counter(text.encoding, format).counted(least, most), losses, 0
+
+
+@lru_cache(16)
+def _any_text_counter(encoding: ir.Encoding, format: Format) -> Counter:
+    unlimited = Budget(sys.maxsize)
+    machine = machine_of(ir.ANY_TEXT, unlimited)
+    assert isinstance(machine, ir.Machine)
+    guarded = guard(machine, encoding, format, False, unlimited)
+    return _Rules(guarded, encoding, format, False, ENDLESS).counter(unlimited)
+
+
+def _upper_bound(text: ir.Text) -> int:
+    return max(ENDLESS, 2 * text.least) if text.most is None else text.most
+
+
+def _opening_loss(role: str, format: Format) -> Loss:
+    reason = f"a string that it constrains can't hold {format.markers.open[:2]} unescaped"
+    return Loss(role, reason, BLOCKS)
 
 
 def _automaton(
@@ -130,7 +176,7 @@ def _automaton(
     if most is not None or least > HORIZON:
         unbounded = guarded(text.language, False)
         if most is None or most > 2 * HORIZON or unbounded.cost * most > _COUNTED_MS:
-            return unbounded, (least, max(ENDLESS, 2 * least) if most is None else most)
+            return unbounded, (least, _upper_bound(text))
     return guarded(ir.intersection(text.language, ir.repeat(ir.ANY_CHAR, least, most)), True), None
 
 
@@ -162,8 +208,7 @@ def guard(
     machine: ir.Machine, encoding: ir.Encoding, format: Format, frees: bool, budget: Budget
 ) -> Guarded:
     """If `frees`, a state that accepts all further text is left for the shared free-text rule."""
-    opening = format.markers.open[:2]
-    first, second = map(charset.of, opening)
+    first, second = map(charset.of, format.markers.open[:2])
     classes = [label.ranges for label in machine.labels if isinstance(label, ir.Chars)]
     is_sink = [
         frees
@@ -171,7 +216,7 @@ def guard(
         and [(classes[label], t) for label, t in edges] == [(charset.ALL, number)]
         for number, (accepting, edges) in enumerate(machine.states)
     ]
-    losses: dict[Loss, None] = {}
+    losses: tuple[Loss, ...] = ()
 
     def takes_second(state: int) -> bool:
         return any(
@@ -179,6 +224,7 @@ def guard(
         )
 
     def expand(key: tuple[int, bool]) -> tuple[bool, list[tuple[Move, tuple[int, bool]]]]:
+        nonlocal losses
         state, opened = key
         if state < 0:
             return True, []
@@ -188,13 +234,7 @@ def guard(
             raw, escapes = spell(classes[label], encoding, format)
             if opened and charset.covers(raw, second):
                 raw = charset.subtract(raw, second)
-                reason = f"a string that it constrains can't hold {opening} unescaped"
-                role = (
-                    "pattern"
-                    if len(machine.states) > 1 or classes != [charset.ALL]
-                    else "maxLength"
-                )
-                losses[Loss(role, reason, BLOCKS)] = None
+                losses = (_opening_loss("pattern", format),)
             if is_sink[target]:
                 edges.append((Move(raw, escapes, True), (-1, False)))
                 continue
@@ -206,7 +246,7 @@ def guard(
         return machine.states[state].accepting, edges
 
     moves, states = explore((0, False), expand, budget)
-    return Guarded(moves, states, tuple(losses))
+    return Guarded(moves, states, losses)
 
 
 class _Rules:
@@ -220,7 +260,7 @@ class _Rules:
         is_static: bool,
         slack: int | None,
     ) -> None:
-        self._states = guarded.states
+        self._moves, self._states, _ = guarded
         self._follow = after_text(encoding, format)
         raws = [() if move.frees else move.raw for move in guarded.moves]
         self._hints = None if is_static else Hints(raws, guarded.states, format, slack)
@@ -245,18 +285,25 @@ class _Rules:
         edges = []
         for label, target in self._states[state].edges:
             usual, others = self._labels[label]
+            move = self._moves[label]
+            if self._hints and usual is ir.NOTHING and not move.frees:
+                led = self._hints.led(move.raw, target, room)
+                others = ir.choice(led, character(move.escapes)) if led else others
             renewal = self._hint(target, room)
             if self._hints and self._hints.outlasts(target, state):
                 usual = ir.sequence(usual, renewal)
             edges += [(usual, target), (ir.sequence(others, renewal), target)]
         return [edge for edge in edges if edge[0] is not ir.NOTHING]
 
-    def counted(self, least: int, most: int, budget: Budget) -> ir.Node:
-        counting = Budget(_COUNTING_STEPS)
+    def counter(self, budget: Budget) -> Counter:
         accepting = [state.accepting for state in self._states]
         hint = self._hint if self._hints and self._hints.covered else None
+        return Counter(accepting, self._edges, hint, budget)
+
+    def counted(self, least: int, most: int, budget: Budget) -> ir.Node:
+        counting = Budget(_COUNTING_STEPS)
         try:
-            return Counter(accepting, self._edges, hint, counting).counted(least, most)
+            return self.counter(counting).counted(least, most)
         finally:
             budget.spent += counting.spent
 

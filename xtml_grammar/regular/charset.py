@@ -65,6 +65,7 @@ def contains(ranges: Charset, character: str) -> bool:
     return index >= 0 and ord(character) <= ranges[index][1]
 
 
+@lru_cache(4096)
 def covers(ranges: Charset, part: Charset) -> bool:
     return intersect(ranges, part) == part
 
