@@ -16,7 +16,7 @@ _LONGEST_INLINED = 400
 
 
 class Layout(NamedTuple):
-    """Templates: `{3}` is a label, and `{name}x7` is the rule with the suffix `x7`."""
+    """Templates: `{3}` is a label, and `{name}7` is the rule with the suffix 7."""
 
     digest: str
     start: tuple[str, ...]
@@ -24,7 +24,7 @@ class Layout(NamedTuple):
 
 
 def _layout(start: tuple[str, ...], rules: dict[int, tuple[str, ...]]) -> Layout:
-    bodies = {f"x{n}": " | ".join(o or '""' for o in options) for n, options in rules.items()}
+    bodies = {str(n): " | ".join(o or '""' for o in options) for n, options in rules.items()}
     digest = hashlib.blake2b(repr((start, bodies)).encode(), digest_size=16).hexdigest()
     return Layout(digest, start, bodies)
 
@@ -42,7 +42,7 @@ def lay_out_machine(states: tuple[ir.State, ...], labels_are_rules: bool) -> Lay
             tuple(
                 f"{{{label}}} {rest}".rstrip()
                 for label, target in edges
-                for rest in inlined.get(target) or (f"{{name}}x{target}",)
+                for rest in inlined.get(target) or (f"{{name}}{target}",)
             )
             + ("",) * accepting
         )
@@ -56,7 +56,7 @@ def lay_out_machine(states: tuple[ir.State, ...], labels_are_rules: bool) -> Lay
             inlined[number] = options
         else:
             rules[number] = options
-    return _layout(inlined.get(0) or ("{name}x0",), rules)
+    return _layout(inlined.get(0) or ("{name}0",), rules)
 
 
 @cache
@@ -74,7 +74,7 @@ def lay_out_permutation(count: int) -> Layout:
         if labels not in numbers:
             numbers[labels] = len(numbers)
             rules[numbers[labels]] = orders(labels, False)
-        return f"{{name}}x{numbers[labels]}"
+        return f"{{name}}{numbers[labels]}"
 
     def orders(labels: tuple[int, ...], is_whole: bool) -> tuple[str, ...]:
         options: list[str] = []
@@ -85,4 +85,4 @@ def lay_out_permutation(count: int) -> Layout:
             options += (f"{named(first)} {end}" for end in ends)
         return tuple(options)
 
-    return _layout(orders(tuple(range(count)), True), rules)
+    return _layout(orders(tuple(range(count)), True) if count > 1 else ("{0}",), rules)

@@ -19,7 +19,7 @@ from xtml_grammar.lowering.text import Lowered, loosenings, lower_text
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.target import Artifact, Context
 
-from .layout import Layout, lay_out_machine, lay_out_permutation
+from .layout import Layout, lay_out_machine
 from .written import Losses, Options, Written, memo_of
 
 UNCOUNTED = Loss("thinking_budget", "this engine can't count tokens", ADMITS)
@@ -39,7 +39,7 @@ class RuleWriter(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
         self._memo = memo_of(type(self), context)
-        self._known = self._memo.written
+        self._known = self._memo.within_limit()
         self._current = Written((), [])
         self._spent = 0
 
@@ -125,7 +125,7 @@ class RuleWriter(ABC):
         finally:
             self._current = outer
         self._known[node] = written
-        self._memo.charge(_BYTES_PER_NODE)
+        self._memo.size += _BYTES_PER_NODE
         return written
 
     def term(self, node: ir.Node) -> str:
@@ -188,15 +188,12 @@ class RuleWriter(ABC):
     def machine(self, node: ir.Machine, follow: ir.Node | None = None) -> Options:
         labels = list(map(self.term, node.labels))
         layout = lay_out_machine(node.states, bool(_ONLY_NAMES.fullmatch(" ".join(labels))))
-        return self._filled(layout, labels, follow)
+        return self.filled(layout, labels, follow)
 
-    def permutation(self, node: ir.Permutation) -> Options:
-        return self._filled(lay_out_permutation(len(node.items)), list(map(self.term, node.items)))
-
-    def _filled(self, layout: Layout, labels: list[str], follow: ir.Node | None = None) -> Options:
+    def filled(self, layout: Layout, labels: list[str], follow: ir.Node | None = None) -> Options:
         name = ""
         if layout.rules:
-            name = self.name("state", self.line(layout.digest, "\n".join(labels), follow))
+            name = self.name("st", self.line(layout.digest, "\n".join(labels), follow))
             for suffix, body in layout.rules.items():
                 self.add(name + suffix, body.format(*labels, name=name), follow)
         return tuple([option.format(*labels, name=name) for option in layout.start])
@@ -251,7 +248,6 @@ _IN_PLACE: dict[type, Callable[[RuleWriter, Any], Options]] = {
     ir.Lexeme: lambda writer, node: writer.lexeme(node),
     ir.Fused: lambda writer, node: writer.options(node.body),
     ir.Machine: RuleWriter.machine,
-    ir.Permutation: RuleWriter.permutation,
 }
 _REMEMBERED: dict[type, Callable[[RuleWriter, Any], Options]] = {
     ir.Rule: lambda writer, node: (writer.rule(node),),

@@ -49,11 +49,11 @@ class Memo:
         self.written: dict[ir.Node, Written] = {}
         self.size = 0
 
-    def charge(self, size: int) -> None:
+    def within_limit(self) -> dict[ir.Node, Written]:
         """A full memo starts afresh. Writers that are under way keep the old one."""
-        self.size += size
         if self.size > _MEMO_BYTES:
             self.written, self.size = {}, 0
+        return self.written
 
 
 @lru_cache(8)

@@ -237,13 +237,6 @@ class Fused(Node):
 
 
 @_node
-class Permutation(Node):
-    """Each of two or more items once, in any order."""
-
-    items: tuple[Node, ...]
-
-
-@_node
 class Hint(Node):
     """Matches nothing, but promises that any `count` + 1 characters of `ranges` may come next.
 
@@ -332,9 +325,7 @@ def complement(item: Node) -> Node:
 
 def children(node: Node) -> tuple[Node, ...]:
     match node:
-        case Sequence(items) | Choice(items) | Intersection(items):
-            return items
-        case Machine(items) | Permutation(items):
+        case Sequence(items) | Choice(items) | Intersection(items) | Machine(items):
             return items
         case Repeat(item) | Complement(item) | Lookahead(item):
             return (item,)

@@ -20,10 +20,16 @@ LARGEST_EXPONENT: int = _TABLES["digits"]["largest_exponent"]
 
 VALUE_START = ir.chars(charset.union(charset.of('"[{-tfn'), charset.DIGIT))
 AFTER_VALUE = ir.chars(charset.of(",:]}"))
-COMMA, COLON = (
-    ir.rule(name, ir.lexeme(parse_pattern(_TABLES["lexemes"][name])), VALUE_START)
-    for name in ("comma", "colon")
-)
+
+
+def _separator(name: str) -> ir.Node:
+    inner = ir.rule(name, ir.lexeme(parse_pattern(_TABLES["lexemes"][name])), VALUE_START)
+    # xgrammar caches a rule that is used once apart from one that is used often, unless it
+    # ends another rule.
+    return ir.rule(name, inner)
+
+
+COMMA, COLON = _separator("comma"), _separator("colon")
 
 
 @cache

@@ -10,12 +10,13 @@ from functools import lru_cache
 from xtml_grammar import ir, jsontext
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, MAX_STATES_TIMES_RULES, Budget, TooComplex
 from xtml_grammar.lowering.hints import hinted_and_last
-from xtml_grammar.lowering.members import lower_members
-from xtml_grammar.lowering.text import lower_text
+from xtml_grammar.lowering.members import tracking
+from xtml_grammar.lowering.text import Lowered, lower_text
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.syntax import NEVER, RegexWriter, character_class, class_items
 from xtml_grammar.target import Artifact, Context
 
+from ..layout import lay_out_permutation
 from ..rules import RuleWriter, digest
 from ..written import Options
 
@@ -89,7 +90,23 @@ class _Ebnf(RuleWriter):
         return (self.define("hint", (f"{run} {self.never()}", "")),)
 
     def members(self, node: ir.Members) -> Options:
-        return self.lowered(node, lower_members(node, node.width, permutes=True))
+        """Arguments as a permutation in which an absent one is empty.
+
+        That is ambiguous, which an Earley parser bears well.
+        """
+        if node.separator is not ir.EMPTY or node.least or node.most is not None:
+            return super().members(node)
+        positions, loose, losses = tracking(node.members, node.width)
+        if not 0 < len(positions) <= node.width:
+            return super().members(node)
+        (more,) = self.lowered(node, Lowered(ir.repeat(loose), losses, 2 << len(positions)))
+        labels = []
+        for position in positions:
+            key, value, required, _ = node.members[position]
+            present = f"{self.term(key)} {self.term(value)} {more}".rstrip()
+            labels.append(self.define("member", (present,) if required else (present, "")))
+        orders = self.filled(lay_out_permutation(len(labels)), labels)
+        return (f"{more} {self.define('any', orders)}",) if more else orders
 
     def name(self, hint: str, identity: str) -> str:
         # C++ keeps up to 15 characters without allocating, and xgrammar copies names a lot.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from xtml_grammar import ir
-from xtml_grammar.caching import WeightedCache
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.objects import ObjectCompiler
 from xtml_grammar.compiler.values import Values, pointer_of
@@ -11,7 +10,6 @@ from xtml_grammar.relaxation import BLOCKS, Loss
 from xtml_grammar.schema.shapes import Object, Shape, String, Term, type_name
 
 _BARE_TYPES = {("string",), ("integer",), ("number",), ("boolean",)}
-_leaves: WeightedCache[ir.Node] = WeightedCache(64, lambda _: 1)
 
 
 def arguments_node(term: Term, values: Values, envelope: Envelope, spelled: bool) -> ir.Node:
@@ -57,8 +55,10 @@ class _Arguments:
         keywords, values = term[0].schema.keywords, self._values
         if len(keywords) != 1 or keywords.get("type") not in _BARE_TYPES:
             return None
-        key = (self._envelope, keywords["type"], values.bare_integers)
-        return _leaves.get(key, lambda: self._compile(term))
+        key, known = (keywords["type"], values.bare_integers), self._envelope.bare_arguments
+        if key not in known:
+            known[key] = self._compile(term)
+        return known[key]
 
     def _compile(self, term: Term) -> ir.Node:
         envelope, pointer = self._envelope, pointer_of(term)

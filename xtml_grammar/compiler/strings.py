@@ -18,8 +18,10 @@ _SHORT_RUN = 8
 def text_node(
     shape: String, encoding: ir.Encoding, markers: Markers, length_limit: int, budget: Budget
 ) -> tuple[ir.Node, list[Loss]]:
-    losses = []
+    losses: list[Loss] = []
     language, least, most = shape.language, shape.least, shape.most
+    if language is ir.ANY_TEXT and least <= 1 and most is None:
+        return ir.Text(language, least, None, encoding), losses
     if most is not None and most > length_limit:
         facts = measure(language)
         if not facts or facts.longest > most:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,28 +30,33 @@ def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
     ordinary = charset.subtract(raw, charset.of(first))
     letters = charset.intersect(ordinary, charset.of("".join(format.markers)))
 
-    def branches(rests: list[str]) -> Iterator[tuple[ir.Node, list[str]]]:
-        for letter in dict.fromkeys(rest[0] for rest in rests):
-            deeper = [rest[1:] for rest in rests if rest[0] == letter]
-            if all(deeper):
-                yield ir.literal(letter), deeper
-
-    def begun(rests: list[str]) -> ir.Node:
-        """The beginning of a marker, short of all of it."""
-        return ir.optional(ir.choice(*(ir.sequence(c, begun(d)) for c, d in branches(rests))))
-
     def broken(rests: list[str]) -> ir.Node:
         """The beginning of a marker, then one of the markers' letters that doesn't continue it."""
-        wrong = charset.subtract(letters, charset.of("".join(rest[0] for rest in rests)))
-        return ir.choice(ir.chars(wrong), *(ir.sequence(c, broken(d)) for c, d in branches(rests)))
+        nexts = dict.fromkeys(rest[0] for rest in rests)
+        options = [ir.chars(charset.subtract(letters, charset.of("".join(nexts))))]
+        for letter in nexts:
+            deeper = [rest[1:] for rest in rests if rest[0] == letter]
+            options += [ir.sequence(ir.literal(letter), broken(deeper))] if all(deeper) else []
+        return ir.choice(*options)
 
-    rests = [marker[1:] for marker in format.markers]
-    other = ir.choice(ir.chars(ordinary), escapes)
-    foreign = ir.choice(ir.chars(charset.subtract(ordinary, letters)), escapes)
-    leaves = ir.choice(ir.sequence(begun(rests), foreign), broken(rests))
-    stretch = ir.choice(begun(rests), ir.sequence(leaves, ir.repeat(other)))
-    opened = ir.repeat(ir.sequence(ir.literal(first), stretch), 1)
-    some = ir.sequence(ir.repeat(other), ir.choice(other, opened))
+    # Any run of letters that end no marker stands in for most beginnings, in far fewer states.
+    lasts, rests = {m[-1] for m in format.markers}, [m[1:] for m in format.markers]
+    beginnings = (rest[:end] for rest in rests for end in range(len(rest)))
+    begun = ir.choice(
+        ir.repeat(ir.chars(charset.subtract(letters, charset.of("".join(lasts))))),
+        *(ir.literal(beginning) for beginning in beginnings if not lasts.isdisjoint(beginning)),
+    )
+    other, foreign = ir.chars(ordinary), ir.chars(charset.subtract(ordinary, letters))
+
+    def stretches(starts: ir.Node, inner: ir.Node) -> ir.Node:
+        """Each begins with a marker's first character or with `starts`, and may hold `inner`."""
+        leaves = ir.choice(ir.sequence(begun, ir.choice(foreign, inner)), broken(rests))
+        head = ir.choice(starts, ir.sequence(ir.literal(first), leaves))
+        whole = ir.sequence(head, ir.repeat(ir.choice(other, inner)))
+        return ir.repeat(ir.choice(whole, ir.sequence(ir.literal(first), begun)), 1)
+
+    some = ir.sequence(ir.repeat(other), ir.choice(other, stretches(escapes, ir.NOTHING)))
+    opened = stretches(ir.NOTHING, escapes)
     # These rules don't recurse, so xgrammar keeps their masks from one grammar to the next.
     name, follow = f"{encoding.value}_text", after_text(encoding, format)
     some, opened = (ir.Rule(name, ir.Fused(body), follow) for body in (some, opened))

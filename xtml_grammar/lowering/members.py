@@ -49,42 +49,38 @@ def joined(members: list[ir.Member]) -> ir.Node:
     return ir.rule("member", ir.choice(*options))
 
 
-def _permuted(members: list[ir.Member], loose: ir.Node) -> ir.Node:
-    """An absent member is an empty one. That is ambiguous, which only an Earley parser can bear."""
-    trailing = ir.repeat(loose)
-    items = []
-    for key, value, required, _ in members:
-        present = ir.sequence(key, value, trailing)
-        items.append(
-            ir.Rule("member", present if required else ir.Choice((present, ir.EMPTY)), None)
-        )
-    return ir.sequence(trailing, ir.Permutation(tuple(items)) if len(items) > 1 else items[0])
+class Tracking(NamedTuple):
+    # The positions of the members that come at most once, required ones first.
+    positions: list[int]
+    # Any one of the others.
+    loose: ir.Node
+    losses: tuple[Loss, ...]
 
 
-def lower_members(node: ir.Members, width: int, permutes: bool = False) -> Lowered:
-    """If `permutes`, members without a separator or a count become a Permutation, not a machine."""
+def tracking(members: tuple[ir.Member, ...], width: int) -> Tracking:
+    required = [i for i, member in enumerate(members) if member.required]
+    optional = [i for i, member in enumerate(members) if not (member.required or member.repeats)]
+    is_wide = len(required) + len(optional) > min(width, MOST_TRACKED)
+    loose = [member for member in members if member.repeats or (is_wide and not member.required)]
+    return Tracking(
+        required if is_wide else required + optional,
+        joined(loose) if loose else ir.NOTHING,
+        (REPEATS,) if is_wide and optional else (),
+    )
+
+
+def lower_members(node: ir.Members, width: int) -> Lowered:
     members, separator = node.members, node.separator
-    positions = [i for i, member in enumerate(members) if not member.repeats]
-    losses = []
-    if len(positions) > min(width, MOST_TRACKED):
-        losses += [] if all(members[i].required for i in positions) else [REPEATS]
-        positions = [i for i in positions if members[i].required]
-    # Required ones first: then many tools have one layout.
-    positions.sort(key=lambda position: not members[position].required)
+    positions, loose, losses = tracking(members, width)
     slots = {position: slot for slot, position in enumerate(positions)}
-    loose = joined([member for i, member in enumerate(members) if i not in slots])
     further = ir.sequence(separator, loose)
     if not slots:
         more = ir.repeat(further, max(node.least - 1, 0), node.most and node.most - 1)
         some = ir.sequence(loose, more)
-        return Lowered(some if node.least else ir.optional(some), tuple(losses))
-    is_counted = node.least or node.most is not None
-    if permutes and separator is ir.EMPTY and len(slots) <= width and not is_counted:
-        permuted = _permuted([members[position] for position in positions], loose)
-        return Lowered(permuted, tuple(losses), 2 << len(slots))
+        return Lowered(some if node.least else ir.optional(some), losses)
     orders: tuple[tuple[int, ...], ...] = ()
     if len(slots) > width:
-        losses.append(_ORDERED)
+        losses += (_ORDERED,)
         by_key = tuple(slots[position] for position in node.sorted_order if position in slots)
         orders = tuple(dict.fromkeys((tuple(slots.values()), by_key)))
     required = tuple(members[position].required for position in positions)
@@ -92,7 +88,7 @@ def lower_members(node: ir.Members, width: int, permutes: bool = False) -> Lower
     machine = _machine(layout)
     if machine is None:
         bounds = {"minProperties": node.least or None, "maxProperties": node.most}
-        losses += [Loss(k, _UNCOUNTED, ADMITS) for k, bound in bounds.items() if bound is not None]
+        losses += tuple(Loss(k, _UNCOUNTED, ADMITS) for k, n in bounds.items() if n is not None)
         layout = layout._replace(least=0, most=None)
         machine = _machine(layout)
     assert machine
@@ -107,7 +103,7 @@ def lower_members(node: ir.Members, width: int, permutes: bool = False) -> Lower
         labels = [
             ir.rule("next", label) if type(label) is ir.Sequence else label for label in labels
         ]
-    return Lowered(ir.Machine(tuple(labels), states), tuple(losses), 4 * len(states))
+    return Lowered(ir.Machine(tuple(labels), states), losses, 4 * len(states))
 
 
 _State = tuple[int, int, int]  # the subset or the place in an order, that order, the count

@@ -73,6 +73,7 @@ def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
     return ir.Rule("pattern", ir.Fused(node), ir.chars(follow))
 
 
+@lru_cache(1024)
 def _first(node: ir.Node, follow: Charset) -> Charset:
     """The characters that can come first in `node`, where one of `follow` comes after it."""
     match node:

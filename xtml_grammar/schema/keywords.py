@@ -34,6 +34,8 @@ _BOUNDS = {
     "maximum": (False, False),
     "exclusiveMaximum": (False, True),
 }
+_STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
+_ANY_STRING = String()
 _ANNOTATING = tuple(keyword for keyword in IN_PLACE if keyword != "not")
 
 
@@ -84,6 +86,8 @@ class Keywords:
         return found
 
     def string(self) -> String | None:
+        if _STRING_KEYWORDS.isdisjoint(self.own):
+            return _ANY_STRING
         least, most = self.own.get("minLength", 0), self.own.get("maxLength")
         language = ir.intersection(*filter(None, self.languages()))
         if language is ir.NOTHING or (most is not None and most < least):

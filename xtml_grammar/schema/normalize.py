@@ -40,6 +40,7 @@ from xtml_grammar.schema.shapes import (
 Shapes = tuple[Shape, ...]
 _TOO_MANY = "has too many alternatives beside the other keywords"
 _CONDITIONAL = frozenset({*IN_PLACE, "dependentRequired"} - {"$ref", "allOf"})
+_NARROWING = frozenset({*IN_PLACE, "dependentRequired", "const", "enum"})
 _NOT_OBJECTS = tuple(shape for shape in EVERYTHING if not isinstance(shape, Object))
 _LOOKAHEAD_DEPTH = 3
 
@@ -144,7 +145,7 @@ class _Reader:
 
     def form(self) -> Form:
         shapes = self.violations() if self.claim.negated else self.fits()
-        notes = tuple(dict.fromkeys(self.keywords.notes))
+        notes = tuple(dict.fromkeys(self.keywords.notes)) if self.keywords.notes else ()
         self.normalizer.budget.spend(len(notes) + len(shapes))
         return Form(shapes, notes, self.why)
 
@@ -174,7 +175,7 @@ class _Reader:
     def fits(self) -> Shapes:
         shapes = self.typed_shapes()
         last = "type"
-        for keyword, narrow in self.applicators():
+        for keyword, narrow in () if _NARROWING.isdisjoint(self.own) else self.applicators():
             if not shapes:
                 break
             last = keyword
@@ -204,7 +205,7 @@ class _Reader:
                 shapes.append(self.keywords.array())
             elif name != "integer":
                 shapes += ANY_OF_TYPE[name]
-        found = tuple(shape for shape in shapes if shape is not None)
+        found = tuple(filter(None, shapes))
         return EVERYTHING if found == EVERYTHING else found
 
     def applicators(self) -> Iterator[tuple[str, Callable[[Shapes], Shapes]]]:
