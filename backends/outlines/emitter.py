@@ -16,7 +16,7 @@ from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.cost import expression_scan_cost
 from xtml_grammar.lowering.members import lower_members
 from xtml_grammar.lowering.spelling import encode
-from xtml_grammar.lowering.text import expression_cost, guard, loosenings
+from xtml_grammar.lowering.text import guard, is_harmless_expression, loosenings
 from xtml_grammar.regular.automaton import build_machine, machine_of
 from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
@@ -223,7 +223,7 @@ class _Flattener:
             and language.most is None
         ):
             text = ir.Text(ir.repeat(language.item, text.least, text.most), 0, None, text.encoding)
-        if expression_cost(text, format) is not None:
+        if is_harmless_expression(text, format):
             return encode(text.language, text.encoding, format), ()
         if max(text.least, text.most or 0) > _MOST_STATES:
             raise TooComplex

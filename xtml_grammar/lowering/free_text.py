@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.definition import Format
+from xtml_grammar.definition import Format, Markers
 from xtml_grammar.lowering.spelling import after_text, spell
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.charset import Charset
 
-_COMMON = charset.union(charset.LOWER, charset.UPPER, charset.of(" "), charset.NON_ASCII)
+_BULK = charset.union(charset.of(" "), charset.NON_ASCII)
+_COMMON = charset.union(_BULK, charset.LOWER, charset.UPPER)
 
 
 class FreeText(NamedTuple):
     any: ir.Node
     some: ir.Node
-    # Text that begins with the markers' first character.
-    opened: ir.Node
 
 
 @lru_cache(64)
@@ -26,41 +27,65 @@ def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
     if encoding is ir.Encoding.ATTRIBUTE:
         return _free_attribute(format)
     raw, escapes = spell(charset.ALL, encoding, format)
-    first = format.markers.open[0]
-    ordinary = charset.subtract(raw, charset.of(first))
-    letters = charset.intersect(ordinary, charset.of("".join(format.markers)))
+    first = ir.literal(format.markers.open[0])
+    other = ir.chars(charset.subtract(raw, charset.of(format.markers.open[0])))
+    foreign = ir.chars(charset.subtract(raw, charset.of("".join(format.markers))))
+    begun, harmless = _near_misses(format.markers, raw)
+    leaves = ir.sequence(first, ir.choice(ir.sequence(begun, foreign), harmless))
+    resumed = ir.sequence(ir.choice(escapes, leaves), ir.repeat(other))
+    stretches = ir.repeat(ir.choice(resumed, ir.sequence(first, begun)), 1)
+    body = ir.sequence(ir.repeat(other), ir.choice(other, stretches))
+    # This rule doesn't recurse, so xgrammar keeps its masks from one grammar to the next.
+    some = ir.Rule(f"{encoding.value}_text", ir.Fused(body), after_text(encoding, format))
+    return FreeText(ir.rule("any_text", ir.optional(some)), some)
 
-    def broken(rests: list[str]) -> ir.Node:
-        """The beginning of a marker, then one of the markers' letters that doesn't continue it."""
-        nexts = dict.fromkeys(rest[0] for rest in rests)
-        options = [ir.chars(charset.subtract(letters, charset.of("".join(nexts))))]
-        for letter in nexts:
-            deeper = [rest[1:] for rest in rests if rest[0] == letter]
-            options += [ir.sequence(ir.literal(letter), broken(deeper))] if all(deeper) else []
-        return ir.choice(*options)
 
-    # Any run of letters that end no marker stands in for most beginnings, in far fewer states.
-    lasts, rests = {m[-1] for m in format.markers}, [m[1:] for m in format.markers]
-    beginnings = (rest[:end] for rest in rests for end in range(len(rest)))
-    begun = ir.choice(
-        ir.repeat(ir.chars(charset.subtract(letters, charset.of("".join(lasts))))),
-        *(ir.literal(beginning) for beginning in beginnings if not lasts.isdisjoint(beginning)),
+def _opened(encoding: ir.Encoding, format: Format) -> ir.Node:
+    """Free text that begins with the markers' first character."""
+    raw, escapes = spell(charset.ALL, encoding, format)
+    first, rest = ir.literal(format.markers.open[0]), free_text(encoding, format).any
+    begun, harmless, letters = ir.EMPTY, ir.NOTHING, format.markers.open[:2]
+    if encoding is not ir.Encoding.ATTRIBUTE:
+        (begun, harmless), letters = _near_misses(format.markers, raw), "".join(format.markers)
+        harmless = ir.rule("near_miss", ir.Fused(harmless))
+    foreign = into_free_text(charset.subtract(raw, charset.of(letters)), encoding, format)
+    unclosed = ir.rule("opened", ir.sequence(first, begun))
+    leaves = ir.optional(ir.choice(foreign, ir.sequence(character(escapes), rest)))
+    ending = ir.choice(ir.sequence(unclosed, leaves), ir.sequence(first, harmless, rest))
+    return ir.rule("opened", ir.sequence(ir.repeat(unclosed), ending))
+
+
+def _near_misses(markers: Markers, raw: Charset) -> tuple[ir.Node, ir.Node]:
+    """Runs of the markers' letters after their first: unclosed ones, and closed harmless ones.
+
+    Only the second kind has to know the markers. It takes few tokens, so its masks are small.
+    """
+    letters = charset.intersect(raw, charset.of("".join(marker[1:] for marker in markers)))
+    lasts = {marker[-1] for marker in markers}
+    words = ["".join(takewhile(lambda c: c not in lasts, marker[1:])) for marker in markers]
+    closing = charset.of("".join(lasts))
+    inner = charset.subtract(letters, closing)
+    begun = ir.repeat(ir.chars(inner))
+
+    def except_for(characters: Iterable[str]) -> ir.Node:
+        return ir.chars(charset.subtract(inner, charset.of("".join(characters))))
+
+    def astray(rests: list[str]) -> ir.Node:
+        """The beginning of a word, then a letter that doesn't continue it."""
+        nexts = dict.fromkeys(rest[0] for rest in rests if rest)
+        deeper = {c: [rest[1:] for rest in rests if rest[:1] == c] for c in nexts}
+        ways = (ir.sequence(ir.literal(c), astray(group)) for c, group in deeper.items())
+        return ir.choice(except_for(nexts), *ways)
+
+    ends = {word[-1:] for word in words}
+    beginnings = (word[:length] for word in words for length in range(len(word)))
+    short = (b for b in beginnings if b not in words and (not b or b[-1] in ends))
+    others = ir.choice(
+        ir.sequence(astray(words), begun),
+        ir.sequence(begun, except_for(ends)),
+        *map(ir.literal, short),
     )
-    other, foreign = ir.chars(ordinary), ir.chars(charset.subtract(ordinary, letters))
-
-    def stretches(starts: ir.Node, inner: ir.Node) -> ir.Node:
-        """Each begins with a marker's first character or with `starts`, and may hold `inner`."""
-        leaves = ir.choice(ir.sequence(begun, ir.choice(foreign, inner)), broken(rests))
-        head = ir.choice(starts, ir.sequence(ir.literal(first), leaves))
-        whole = ir.sequence(head, ir.repeat(ir.choice(other, inner)))
-        return ir.repeat(ir.choice(whole, ir.sequence(ir.literal(first), begun)), 1)
-
-    some = ir.sequence(ir.repeat(other), ir.choice(other, stretches(escapes, ir.NOTHING)))
-    opened = stretches(ir.NOTHING, escapes)
-    # These rules don't recurse, so xgrammar keeps their masks from one grammar to the next.
-    name, follow = f"{encoding.value}_text", after_text(encoding, format)
-    some, opened = (ir.Rule(name, ir.Fused(body), follow) for body in (some, opened))
-    return FreeText(ir.rule("any_text", ir.optional(some)), some, opened)
+    return begun, ir.sequence(others, ir.chars(charset.intersect(letters, closing)))
 
 
 def _free_attribute(format: Format) -> FreeText:
@@ -75,22 +100,28 @@ def _free_attribute(format: Format) -> FreeText:
     resumed = ir.choice(ir.sequence(second, ir.optional(plain)), ir.sequence(firsts, plain))
     rest = ir.rule("any_text", ir.sequence(ir.repeat(resumed), ir.repeat(first)))
     some = ir.choice(ir.sequence(ir.choice(plain, resumed), rest), firsts)
-    opened = ir.sequence(firsts, ir.optional(ir.sequence(plain, rest)))
-    return FreeText(ir.rule("any_text", ir.sequence(ir.optional(plain), rest)), some, opened)
+    return FreeText(ir.rule("any_text", ir.sequence(ir.optional(plain), rest)), some)
 
 
+@lru_cache(1024)
 def character(spellings: ir.Node) -> ir.Node:
     """A shared rule for one character: quick to compile, but its masks are worked out late."""
     if spellings is ir.NOTHING:
         return spellings
     raw, *escapes = spellings.items if isinstance(spellings, ir.Choice) else (spellings,)
-    if isinstance(raw, ir.Chars) and charset.covers(raw.ranges, _COMMON):
-        # Nearly every token starts with one of these, so all wide classes share one scan of them.
-        rest = character(ir.choice(ir.chars(charset.subtract(raw.ranges, _COMMON)), *escapes))
-        return ir.rule("character", ir.choice(ir.rule("character", ir.chars(_COMMON)), rest))
-    return ir.rule(
-        "character", spellings if isinstance(spellings, ir.Chars) else ir.Fused(spellings)
+    parts = [spellings]
+    if isinstance(raw, ir.Chars) and charset.size(raw.ranges) > charset.size(charset.ASCII):
+        # Most tokens start with one of these, so wide classes share one scan of them.
+        shared = _COMMON if charset.covers(raw.ranges, _COMMON) else _BULK
+        rest = ir.choice(ir.chars(charset.subtract(raw.ranges, shared)), *escapes)
+        parts = [ir.chars(charset.intersect(raw.ranges, shared)), rest]
+    rules = (
+        ir.Rule("character", part if isinstance(part, ir.Chars) else ir.Fused(part), None)
+        for part in parts
+        if part is not ir.NOTHING
     )
+    # xgrammar would scan all that follows a rule with only one use, unless it ends another rule.
+    return ir.Rule("character", ir.choice(*rules), None)
 
 
 def at_least(count: int, encoding: ir.Encoding, format: Format) -> ir.Node:
@@ -139,7 +170,7 @@ def into_free_text(
     first = charset.of(format.markers.open[0])
     if charset.covers(ranges, first):
         others = into_free_text(charset.subtract(ranges, first), encoding, format, within)
-        return ir.rule("onward", ir.choice(others, free_text(encoding, format).opened))
+        return ir.rule("onward", ir.choice(others, _opened(encoding, format)))
     usable = charset.subtract(spell(within, encoding, format).raw, first)
     parts = _parts(within)
     if not ranges or not parts or (ranges == usable and within != charset.ALL):

@@ -25,8 +25,9 @@ from xtml_grammar.lowering.counting import (
 )
 from xtml_grammar.lowering.free_text import at_least, character, free_text, into_free_text
 from xtml_grammar.lowering.hints import Hints
+from xtml_grammar.lowering.loops import without_pair
 from xtml_grammar.lowering.pieces import expression_rules
-from xtml_grammar.lowering.spelling import after_text, spell
+from xtml_grammar.lowering.spelling import after_text, encode, spell
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import build_machine, explore, machine_of
 from xtml_grammar.regular.charset import Charset
@@ -113,9 +114,8 @@ def _lower(
         return free.some if text.least else free.any, (), 0
     if text.language is ir.ANY_TEXT:
         return _lower_lengths(text, format, budget)
-    cost = expression_cost(text, format)
-    if cost is not None and cost <= _affordable_cost(text.language):
-        return expression_rules(text, format), (), cost
+    if _is_expression(text) and (found := _expression(text, format)):
+        return found
     guarded, bounds = _automaton(text, format, budget)
     if bounds and not is_countable(guarded.states, bounds[1], _COUNTING_STEPS):
         raise TooComplex
@@ -192,16 +192,41 @@ def _affordable_cost(language: ir.Node) -> float:
     )
 
 
-def expression_cost(text: ir.Text, format: Format) -> float | None:
-    """The scanning that the text's own expression causes, if that alone enforces the text."""
+def _is_expression(text: ir.Text) -> bool:
+    """Whether the text is a small, plain expression and no more."""
     facts = measure(text.language)
     if not facts or facts.size > _MOST_POSITIONS or text.least or text.most is not None:
-        return None
+        return False
     loops = (measure(n.item) for n in ir.walk(text.language) if type(n) is ir.Repeat)
     # To llama.cpp, a loop that may consume nothing is left recursion.
-    if facts.may_hold(format.markers.open[:2]) or any(loop and not loop.shortest for loop in loops):
+    return not any(loop and not loop.shortest for loop in loops)
+
+
+def is_harmless_expression(text: ir.Text, format: Format) -> bool:
+    """Whether the text's own expression enforces it, and can't begin a marker."""
+    return _is_expression(text) and not _may_open(text.language, format)
+
+
+def _may_open(language: ir.Node, format: Format) -> bool:
+    facts = measure(language)
+    return not facts or facts.may_hold(format.markers.open[:2])
+
+
+def _expression(text: ir.Text, format: Format) -> tuple[ir.Node, tuple[Loss, ...], float] | None:
+    language, cost = text.language, expression_scan_cost(text.language)
+    if cost > _affordable_cost(language):
         return None
-    return expression_scan_cost(text.language)
+    if not _may_open(language, format):
+        return expression_rules(text, format), (), cost
+    items = language.items if isinstance(language, ir.Sequence) else (language,)
+    if items[-1] is ir.ANY_TEXT and not _may_open(ir.sequence(*items[:-1]), format):
+        return None  # an automaton ends in free text, which loses nothing
+    spelled = encode(language, text.encoding, format)
+    apart = without_pair(spelled, format.markers.open[:2])
+    if apart is None:
+        return None
+    losses = () if apart is spelled else (_opening_loss("pattern", format),)
+    return ir.Rule("pattern", ir.Fused(apart), after_text(text.encoding, format)), losses, cost
 
 
 def guard(
