@@ -27,8 +27,8 @@ _compact_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), so
 quote = json.encoder.encode_basestring
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
+def refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"it holds {name}")
 
 
 class _RepeatedKey(Exception):
@@ -42,9 +42,9 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_decode = json.JSONDecoder(parse_constant=refuse_constant).decode
 _decode_distinct = json.JSONDecoder(
-    parse_constant=_refuse_constant, object_pairs_hook=_distinct
+    parse_constant=refuse_constant, object_pairs_hook=_distinct
 ).decode
 
 

@@ -14,9 +14,10 @@ from xtml_grammar import ir, limits
 from xtml_grammar.compiler.numbers import number_node
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.cost import expression_scan_cost
+from xtml_grammar.lowering.guarding import guard
 from xtml_grammar.lowering.members import lower_members
 from xtml_grammar.lowering.spelling import encode
-from xtml_grammar.lowering.text import guard, is_harmless_expression, loosenings
+from xtml_grammar.lowering.text import is_harmless_expression, loosenings
 from xtml_grammar.regular.automaton import build_machine, machine_of
 from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss

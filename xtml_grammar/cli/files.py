@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from xtml_grammar.errors import XtmlError
+from xtml_grammar.jsontext import refuse_constant
 from xtml_grammar.limits import MAX_LINE_BYTES
 from xtml_grammar.problem import printable
 
@@ -42,14 +43,10 @@ def read_text(path: str) -> str:
         return io.TextIOWrapper(content, encoding="utf-8-sig").read()
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"it holds {name}")
-
-
 def read_json(path: str) -> Any:
     text = read_text(path)
     try:
-        return json.loads(text, parse_constant=_refuse_constant)
+        return json.loads(text, parse_constant=refuse_constant)
     except ValueError as error:
         raise XtmlError(path, f"is not JSON: {error}") from None
     except RecursionError:

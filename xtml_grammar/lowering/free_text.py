@@ -13,9 +13,6 @@ from xtml_grammar.lowering.spelling import after_text, spell
 from xtml_grammar.regular import charset
 from xtml_grammar.regular.charset import Charset
 
-_BULK = charset.union(charset.of(" "), charset.NON_ASCII)
-_COMMON = charset.union(_BULK, charset.LOWER, charset.UPPER)
-
 
 class FreeText(NamedTuple):
     any: ir.Node
@@ -30,7 +27,7 @@ def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
     first = ir.literal(format.markers.open[0])
     other = ir.chars(charset.subtract(raw, charset.of(format.markers.open[0])))
     foreign = ir.chars(charset.subtract(raw, charset.of("".join(format.markers))))
-    begun, harmless = _near_misses(format.markers, raw)
+    begun, harmless = near_misses(format.markers, raw)
     leaves = ir.sequence(first, ir.choice(ir.sequence(begun, foreign), harmless))
     resumed = ir.sequence(ir.choice(escapes, leaves), ir.repeat(other))
     stretches = ir.repeat(ir.choice(resumed, ir.sequence(first, begun)), 1)
@@ -40,25 +37,10 @@ def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
     return FreeText(ir.rule("any_text", ir.optional(some)), some)
 
 
-def _opened(encoding: ir.Encoding, format: Format) -> ir.Node:
-    """Free text that begins with the markers' first character."""
-    raw, escapes = spell(charset.ALL, encoding, format)
-    first, rest = ir.literal(format.markers.open[0]), free_text(encoding, format).any
-    begun, harmless, letters = ir.EMPTY, ir.NOTHING, format.markers.open[:2]
-    if encoding is not ir.Encoding.ATTRIBUTE:
-        (begun, harmless), letters = _near_misses(format.markers, raw), "".join(format.markers)
-        harmless = ir.rule("near_miss", ir.Fused(harmless))
-    foreign = into_free_text(charset.subtract(raw, charset.of(letters)), encoding, format)
-    unclosed = ir.rule("opened", ir.sequence(first, begun))
-    leaves = ir.optional(ir.choice(foreign, ir.sequence(character(escapes), rest)))
-    ending = ir.choice(ir.sequence(unclosed, leaves), ir.sequence(first, harmless, rest))
-    return ir.rule("opened", ir.sequence(ir.repeat(unclosed), ending))
-
-
-def _near_misses(markers: Markers, raw: Charset) -> tuple[ir.Node, ir.Node]:
+def near_misses(markers: Markers, raw: Charset) -> tuple[ir.Node, ir.Node]:
     """Runs of the markers' letters after their first: unclosed ones, and closed harmless ones.
 
-    Only the second kind has to know the markers. It takes few tokens, so its masks are small.
+    Only the second kind has to know the markers. It takes few tokens, so it is quick to scan.
     """
     letters = charset.intersect(raw, charset.of("".join(marker[1:] for marker in markers)))
     lasts = {marker[-1] for marker in markers}
@@ -90,7 +72,6 @@ def _near_misses(markers: Markers, raw: Charset) -> tuple[ir.Node, ir.Node]:
 
 def _free_attribute(format: Format) -> FreeText:
     """An undeclared key. Barring the markers' first two characters compiles ten times faster."""
-
     first, second = map(ir.literal, format.markers.open[:2])
     specials = charset.of(format.markers.open[:2])
     follow = ir.chars(charset.union(specials, charset.of(format.quote[0])))
@@ -101,79 +82,3 @@ def _free_attribute(format: Format) -> FreeText:
     rest = ir.rule("any_text", ir.sequence(ir.repeat(resumed), ir.repeat(first)))
     some = ir.choice(ir.sequence(ir.choice(plain, resumed), rest), firsts)
     return FreeText(ir.rule("any_text", ir.sequence(ir.optional(plain), rest)), some)
-
-
-@lru_cache(1024)
-def character(spellings: ir.Node) -> ir.Node:
-    """A shared rule for one character: quick to compile, but its masks are worked out late."""
-    if spellings is ir.NOTHING:
-        return spellings
-    raw, *escapes = spellings.items if isinstance(spellings, ir.Choice) else (spellings,)
-    parts = [spellings]
-    if isinstance(raw, ir.Chars) and charset.size(raw.ranges) > charset.size(charset.ASCII):
-        # Most tokens start with one of these, so wide classes share one scan of them.
-        shared = _COMMON if charset.covers(raw.ranges, _COMMON) else _BULK
-        rest = ir.choice(ir.chars(charset.subtract(raw.ranges, shared)), *escapes)
-        parts = [ir.chars(charset.intersect(raw.ranges, shared)), rest]
-    rules = (
-        ir.Rule("character", part if isinstance(part, ir.Chars) else ir.Fused(part), None)
-        for part in parts
-        if part is not ir.NOTHING
-    )
-    # xgrammar would scan all that follows a rule with only one use, unless it ends another rule.
-    return ir.Rule("character", ir.choice(*rules), None)
-
-
-def at_least(count: int, encoding: ir.Encoding, format: Format) -> ir.Node:
-    """`count` characters that can't begin a marker, then free text."""
-    first, second = map(ir.literal, format.markers.open[:2])
-    raw, escapes = spell(charset.invert(charset.of(format.markers.open[:2])), encoding, format)
-    hint = ir.Hint(raw, None)
-    usual, escape = character(ir.chars(raw)), character(escapes)
-    # What may follow, and what may follow a marker's first character.
-    rest = free_text(encoding, format).any
-    resumed = ir.sequence(ir.choice(usual, escape), rest)
-    opened = ir.sequence(ir.repeat(ir.sequence(first, hint)), ir.optional(resumed))
-    for _ in range(count):
-        ways = (usual, rest), (escape, hint, rest), (first, hint, opened)
-        opened = ir.rule("counted", ir.choice(*(ir.sequence(*way) for way in ways)))
-        rest = ir.rule("counted", ir.choice(opened, ir.sequence(second, hint, rest)))
-    return ir.sequence(hint, rest)
-
-
-def _parts(ranges: Charset) -> list[Charset]:
-    """A fixed tree of character sets."""
-    if ranges == charset.ALL:
-        rest = charset.subtract(charset.ASCII, charset.union(charset.LOWER, charset.UPPER))
-        return [charset.LOWER, charset.UPPER, rest, charset.NON_ASCII]
-    if ranges == charset.NON_ASCII:
-        blocks = [((start, start + 0xFFF),) for start in range(0, 0x10000, 0x1000)]
-        return [charset.intersect(ranges, b) for b in (*blocks, ((0x10000, charset.LAST),))]
-    if not 1 < charset.size(ranges) < 0x80:
-        return []
-    codes = [code for low, high in ranges for code in range(low, high + 1)]
-    width = 1 if len(codes) <= 9 else round(len(codes) ** 0.5)
-    return [
-        charset.merge((c, c) for c in codes[i : i + width]) for i in range(0, len(codes), width)
-    ]
-
-
-@lru_cache(4096)
-def into_free_text(
-    ranges: Charset, encoding: ir.Encoding, format: Format, within: Charset = charset.ALL
-) -> ir.Node:
-    """One raw character of `ranges`, then free text.
-
-    The keys other than an object's declared ones have such an edge after every declared prefix.
-    Split along one tree, those edges share a few rules, instead of each scanning the vocabulary.
-    """
-    first = charset.of(format.markers.open[0])
-    if charset.covers(ranges, first):
-        others = into_free_text(charset.subtract(ranges, first), encoding, format, within)
-        return ir.rule("onward", ir.choice(others, _opened(encoding, format)))
-    usable = charset.subtract(spell(within, encoding, format).raw, first)
-    parts = _parts(within)
-    if not ranges or not parts or (ranges == usable and within != charset.ALL):
-        return ir.rule("onward", ir.sequence(ir.chars(ranges), free_text(encoding, format).any))
-    pieces = [into_free_text(charset.intersect(ranges, p), encoding, format, p) for p in parts]
-    return ir.choice(*pieces) if within != charset.ALL else ir.rule("onward", ir.choice(*pieces))

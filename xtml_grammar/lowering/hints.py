@@ -50,7 +50,8 @@ class Hints:
     def at(self, state: int, room: int) -> ir.Node:
         count = min(self._runs[state], room - self._to_finish)
         if count == ENDLESS and self._is_unbounded:
-            return ir.Hint(self._ranges, None)
+            # It must end where the next one is given, or they would pile up.
+            return ir.Hint(self.covered, None)
         if count > _EXACT_UP_TO:
             count -= count % 8
         return ir.Hint(self._ranges, count - 1) if count > 2 else ir.EMPTY
