@@ -11,7 +11,7 @@ from benchmarks.harness import Table
 from tests.data import DATA, ROOT
 
 SECTIONS = {
-    "masks": ("first_mask", "dynamic", "values", "scale"),
+    "masks": ("first_mask", "plain_tools", "dynamic", "values", "scale"),
     "accuracy": ("calls", "answers", "slowest"),
     "operations": ("agent_loop", "start_up", "limits", "engines"),
     "text": ("streaming", "offline", "rendering"),

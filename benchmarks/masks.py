@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import random
+import re
 import time
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from statistics import mean, median
@@ -18,6 +21,7 @@ from tests.turns import INTEGER, STRING, answer_request, call, dump, ids, member
 
 SIZES = (1, 10, 50, 200)
 _REQUESTS = 9
+_STRING_KEYWORD = re.compile(r'"(?:pattern|format|minLength|maxLength)": ["0-9]')
 _ENGINES = ("ours", "ours-bare", *SERVERS)
 _WARM_UP = calling({"first": members(name=STRING, count=INTEGER, list={"type": "array"})})
 _THOUGHT = "Two of the 12 tests under `tests/` fail, so I should read their logs first. " * 12
@@ -57,9 +61,14 @@ def time_jobs(engine: str, jobs: list[Job], dynamic: bool = False) -> list[Timin
     return [fresh(partial(_time, build, dynamic), job) for job in jobs]
 
 
-def _draw(size: int, seed: int) -> Job:
+def _is_unconstrained(parameters: dict[str, Any]) -> bool:
+    return "properties" in parameters and not _STRING_KEYWORD.search(json.dumps(parameters))
+
+
+def _draw(size: int, seed: int, is_wanted: Callable[[Any], bool] | None) -> Job:
     """Real tools drawn at random, and a turn that calls one that needs only plain strings."""
-    rng, pool = random.Random(f"{size}/{seed}"), list(real_tools().items())
+    rng = random.Random(f"{size}/{seed}")
+    pool = [(name, p) for name, p in real_tools().items() if not is_wanted or is_wanted(p)]
     pool += [
         (f"{name}_{copy}", _renamed(p, copy))
         for copy in range(size // len(pool))
@@ -92,8 +101,14 @@ def _renamed(parameters: dict[str, Any], copy: int) -> dict[str, Any]:
     return parameters | {"properties": properties, "required": required}
 
 
-def _by_size(engines: tuple[str, ...], sizes: tuple[int, ...], count: int, dynamic: bool) -> Any:
-    jobs = [_draw(size, seed) for size in sizes for seed in range(count)]
+def _by_size(
+    engines: tuple[str, ...],
+    sizes: tuple[int, ...],
+    count: int,
+    dynamic: bool,
+    is_wanted: Callable[[Any], bool] | None = None,
+) -> Any:
+    jobs = [_draw(size, seed, is_wanted) for size in sizes for seed in range(count)]
     runs = {engine: where_installed(time_jobs, engine, jobs, dynamic) for engine in engines}
     return {
         size: {e: list(filter(None, run[n * count : (n + 1) * count])) for e, run in runs.items()}
@@ -127,6 +142,15 @@ def first_mask() -> list[Table]:
         tokens.append([size, *cells])
     header = ["tools; first mask in ms", *_header(_ENGINES), "sooner"]
     return [[header, *(_compared(size, firsts[size]) for size in SIZES)], tokens]
+
+
+def plain_tools() -> list[Table]:
+    engines = ("ours", "vllm")
+    table: Table = [["plain tools; first mask in ms", *_header(engines), "sooner"]]
+    for size, runs in _by_size(engines, SIZES, _REQUESTS, False, _is_unconstrained).items():
+        firsts = {e: median(t.first for t in run) * 1e3 for e, run in runs.items()}
+        table.append(_compared(size, firsts))
+    return [table]
 
 
 def dynamic() -> list[Table]:
