@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from xtml_grammar import limits
 from xtml_grammar.caching import WeightedCache
+from xtml_grammar.collector import collector_paused
 from xtml_grammar.compiler.options import Options, OptionValues
 from xtml_grammar.compiler.turn import CompiledTurn, compile_turn
 from xtml_grammar.definition import Format
@@ -51,7 +52,8 @@ class Grammar:
         emit = emitter(target) if isinstance(target, str) else target
         if emit not in self._artifacts:
             try:
-                artifact = emit(self.root, self.context)
+                with collector_paused():
+                    artifact = emit(self.root, self.context)
             except (limits.TooComplex, RecursionError):
                 artifact = None
             if artifact is None or len(artifact.text) > limits.MAX_ARTIFACT_BYTES:
@@ -92,6 +94,7 @@ class Grammar:
 _grammars: WeightedCache[tuple[Grammar, int]] = WeightedCache(4_000_000, lambda entry: entry[1])
 
 
+@collector_paused()
 def compile_request(
     request: Any,
     *,
