@@ -16,17 +16,16 @@ _LONGEST_INLINED = 400
 
 
 class Layout(NamedTuple):
-    """Templates: `{3}` is a label, and `{name}7` is the rule with the suffix 7."""
+    """Templates: `{3}` is a label, and `{name}7` is the rule with the number 7."""
 
     digest: str
     start: tuple[str, ...]
-    rules: dict[str, str]
+    rules: dict[int, tuple[str, ...]]
 
 
 def _layout(start: tuple[str, ...], rules: dict[int, tuple[str, ...]]) -> Layout:
-    bodies = {str(n): " | ".join(o or '""' for o in options) for n, options in rules.items()}
-    digest = hashlib.blake2b(repr((start, bodies)).encode(), digest_size=16).hexdigest()
-    return Layout(digest, start, bodies)
+    digest = hashlib.blake2b(repr((start, rules)).encode(), digest_size=16).hexdigest()
+    return Layout(digest, start, rules)
 
 
 @lru_cache(256)

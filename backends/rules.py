@@ -132,8 +132,8 @@ class RuleWriter(ABC):
         options = self.options(node)
         return options[0] if len(options) == 1 else self.define("any", options)
 
-    def choice(self, node: ir.Choice) -> Options:
-        return tuple({option: None for item in node.items for option in self.options(item)})
+    def choice(self, items: tuple[ir.Node, ...]) -> Options:
+        return tuple({option: None for item in items for option in self.options(item)})
 
     def unit(self, node: ir.Unit) -> Options:
         shared, strings = self._known, self._strings(node)
@@ -159,10 +159,10 @@ class RuleWriter(ABC):
                 strings[text] = Written(written.options, [written], {text: losses})
         return strings
 
-    def sequence(self, node: ir.Sequence) -> Options:
+    def sequence(self, items: tuple[ir.Node, ...]) -> Options:
         parts: list[str] = []
         forks: dict[int, Options] = {}
-        for item in node.items:
+        for item in items:
             options = self.options(item)
             if len(options) > 1:
                 forks[len(parts)] = options
@@ -185,7 +185,7 @@ class RuleWriter(ABC):
         self.add(name, self.body((*(f"{option} {name}" for option in options if option), "")))
         return tuple(f"{option} {name}".strip() for option in options) if node.least else (name,)
 
-    def machine(self, node: ir.Machine, follow: ir.Node | None = None) -> Options:
+    def machine(self, node: ir.Machine, follow: ir.Node | None) -> Options:
         labels = list(map(self.term, node.labels))
         layout = lay_out_machine(node.states, bool(_ONLY_NAMES.fullmatch(" ".join(labels))))
         return self.filled(layout, labels, follow)
@@ -194,8 +194,8 @@ class RuleWriter(ABC):
         name = ""
         if layout.rules:
             name = self.name("st", self.line(layout.digest, "\n".join(labels), follow))
-            for suffix, body in layout.rules.items():
-                self.add(name + suffix, body.format(*labels, name=name), follow)
+            for number, options in layout.rules.items():
+                self.add(f"{name}{number}", self.body(options).format(*labels, name=name), follow)
         return tuple([option.format(*labels, name=name) for option in layout.start])
 
     def lowered(self, node: ir.Node, lowered: Lowered) -> Options:
@@ -218,13 +218,11 @@ class RuleWriter(ABC):
     def define(self, hint: str, options: Options, follow: ir.Node | None = None) -> str:
         body = self.body(options)
         name = self.name(hint, self.line("", body, follow) if follow else body)
-        self.add_line(self.line(name, body, follow))
+        self.add(name, body, follow)
         return name
 
     def add(self, name: str, body: str, follow: ir.Node | None = None) -> None:
-        self.add_line(self.line(name, body, follow))
-
-    def add_line(self, line: str) -> None:
+        line = self.line(name, body, follow)
         self._current.parts.append(line)
         self._memo.size += len(line)
 
@@ -238,8 +236,8 @@ def digest(identity: str) -> bytes:
 
 # Tables, because matching a node against each class in turn took a tenth of the time.
 _IN_PLACE: dict[type, Callable[[RuleWriter, Any], Options]] = {
-    ir.Sequence: RuleWriter.sequence,
-    ir.Choice: RuleWriter.choice,
+    ir.Sequence: lambda writer, node: writer.sequence(node.items),
+    ir.Choice: lambda writer, node: writer.choice(node.items),
     ir.Segment: lambda writer, node: (writer.segment(node.text),),
     ir.Literal: lambda writer, node: (writer.literal(node.text),),
     ir.Chars: lambda writer, node: (writer.chars(node),),
@@ -247,14 +245,14 @@ _IN_PLACE: dict[type, Callable[[RuleWriter, Any], Options]] = {
     ir.Reference: lambda writer, node: (writer._legal(node.name),),
     ir.Lexeme: lambda writer, node: writer.lexeme(node),
     ir.Fused: lambda writer, node: writer.options(node.body),
-    ir.Machine: RuleWriter.machine,
+    ir.Machine: lambda writer, node: writer.machine(node, None),
 }
 _REMEMBERED: dict[type, Callable[[RuleWriter, Any], Options]] = {
     ir.Rule: lambda writer, node: (writer.rule(node),),
     ir.Members: lambda writer, node: writer.members(node),
-    ir.Repeat: RuleWriter.repeat,
+    ir.Repeat: lambda writer, node: writer.repeat(node),
     ir.Text: lambda writer, node: writer.text(node),
-    ir.Unit: RuleWriter.unit,
+    ir.Unit: lambda writer, node: writer.unit(node),
     ir.Hint: lambda writer, node: writer.hint(node),
     ir.Budgeted: lambda writer, node: writer.budgeted(node),
 }
