@@ -20,8 +20,8 @@ def text_node(
 ) -> tuple[ir.Node, list[Loss]]:
     losses: list[Loss] = []
     language, least, most = shape.language, shape.least, shape.most
-    if language is ir.ANY_TEXT and least <= 1 and most is None:
-        return ir.Text(language, least, None, encoding), losses
+    if (whole := ir.Text(language, least, most, encoding)).is_free:
+        return whole, losses
     if most is not None and most > length_limit:
         facts = measure(language)
         if not facts or facts.longest > most:

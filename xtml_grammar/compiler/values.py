@@ -97,8 +97,9 @@ class Values:
         while len(rules) < len(self.references):
             waiting = list(self.references.items())[len(rules) :]
             rules += [(reference.name, self.node(term)) for term, reference in waiting]
-        strings = [n for n in self.sites if type(n) is ir.Text and n not in self._key_texts]
-        return ir.Unit(body, tuple(rules), tuple(s for s in strings if not s.is_free))
+        constrained = (n for n in self.sites if type(n) is ir.Text and not n.is_free)
+        strings = tuple(text for text in constrained if text not in self._key_texts)
+        return ir.Unit(body, tuple(rules), strings)
 
     def shapes(self, term: Term) -> tuple[Shape, ...]:
         form = self.normalizer.form(term)
