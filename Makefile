@@ -13,7 +13,7 @@ test: .venv/installed
 lint: .venv/installed
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
-	$(RUN) mypy --strict xtml_grammar backends
+	.ci/check_source
 
 package: .venv/installed
 	.venv/bin/python .ci/check_package.py

@@ -22,9 +22,9 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from xtml_grammar import RequestError, Tokenizer
 from xtml_grammar.backends.llamacpp import completion_body
-from xtml_grammar.backends.replies import Reply, Step
-from xtml_grammar.backends.serving import operator_options
-from xtml_grammar.definition import CONTENT, REASONING
+from xtml_grammar.backends.servers.replies import Reply, Step
+from xtml_grammar.backends.servers.service import operator_options
+from xtml_grammar.format.definition import CONTENT, REASONING
 from xtml_grammar.request import content_parts, read_object, read_request
 
 Json = dict[str, Any]

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
 
 import pytest
 
@@ -14,8 +13,8 @@ from tests.compiler.test_keywords import CASES, ROOT_CASES
 from tests.data import ROOT
 from tests.turns import INTEGER, STRING, answer_request, dump, members
 from xtml_grammar import compile_request, limits
-from xtml_grammar.compiler.options import Options
-from xtml_grammar.lexemes import FORMATS
+from xtml_grammar.format.lexemes import FORMATS
+from xtml_grammar.options import Options
 from xtml_grammar.schema.dialect import KEYWORDS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -122,9 +121,7 @@ def test_limits_and_options():
     assert stated == {
         name: value for name, value in vars(limits).items() if name.startswith("MAX_")
     }
-    assert {field.name for field in fields(Options)} <= {
-        names(row[0])[0] for row in rows(page("api.md"))
-    }
+    assert set(Options.__struct_fields__) <= {names(row[0])[0] for row in rows(page("api.md"))}
 
 
 def test_problem_codes():

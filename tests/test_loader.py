@@ -6,7 +6,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from tests.engines import ENGINES, Judge
 from tests.turns import END, TOOLS, argument, call, chat, element, end, start, text, turn
 from xtml_grammar import DefinitionError, chat_template, load_format, parse, render, validate
-from xtml_grammar.loader import packaged
+from xtml_grammar.format.loader import packaged
 
 SOURCE = packaged("xtml.lark")
 

@@ -10,7 +10,7 @@ from tests.data import needs
 from tests.engines import Judge
 from tests.turns import CLOSE, END, OPEN, SEP, TOOLS, call, chat, turn
 from xtml_grammar import SetupError, Tokenizer
-from xtml_grammar.tokenizer import _cut_runs
+from xtml_grammar.tokenizer.tokenizer import _cut_runs
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANKS = [*(bytes([byte]) for byte in range(256)), b"th", b"think"]

@@ -1,27 +1,89 @@
-"""A thread-safe cache that is bounded by the weight of its entries, not by their number."""
+"""The library's caches. Each is bounded and thread-safe, and `clear_caches` empties them all."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from functools import lru_cache, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from weakref import WeakSet
 
-from cachetools import LRUCache
+import cachetools
 
-Value = TypeVar("Value")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Owner = TypeVar("_Owner")
+_Parameters = ParamSpec("_Parameters")
+_Value = TypeVar("_Value")
+
+_cached_functions: WeakSet[Any] = WeakSet()
+_registry_lock = threading.Lock()
 
 
-class WeightedCache(Generic[Value]):
-    def __init__(self, capacity: int, weigh: Callable[[Value], int]) -> None:
-        self._entries: LRUCache[Hashable, Value] = LRUCache(capacity, weigh)
-        self._lock = threading.Lock()
+def clear_caches() -> None:
+    """Forget all that was cached. Grammars and matchers that are in use keep working."""
+    with _registry_lock:
+        functions = list(_cached_functions)
+    for function in functions:
+        function.cache_clear()
 
-    def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
-        with self._lock:
-            value = self._entries.get(key)
-        if value is None:
-            value = build()  # outside the lock: one slow request must not hold up the others
-            with self._lock:
-                if self._entries.getsizeof(value) <= self._entries.maxsize:
-                    self._entries[key] = value
-        return value
+
+def _registered(function: _Function) -> _Function:
+    with _registry_lock:
+        _cached_functions.add(function)
+    return function
+
+
+def bounded(entries: int) -> Callable[[_Function], _Function]:
+    """Keep the latest results, where all are about equally small."""
+
+    def decorate(function: _Function) -> _Function:
+        return cast(_Function, _registered(lru_cache(entries)(function)))
+
+    return decorate
+
+
+def weighted(
+    capacity: int, weigh: Callable[[Any], int], key: Callable[..., Hashable] | None = None
+) -> Callable[[_Function], _Function]:
+    """Keep the latest results up to a total weight, where a request decides how large one is.
+
+    The function runs outside the lock, so one slow request does not hold up the others.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        cache: cachetools.LRUCache[Hashable, Any] = cachetools.LRUCache(capacity, weigh)
+        cached = cachetools.cached(cache, key or _arguments, threading.Lock())
+        return cast(_Function, _registered(cached(function)))
+
+    return decorate
+
+
+def _arguments(*arguments: Hashable) -> Hashable:
+    return arguments
+
+
+def owned(
+    cache: Callable[[Callable[..., Any]], Callable[..., Any]],
+) -> Callable[
+    [Callable[Concatenate[_Owner, _Parameters], _Value]],
+    Callable[Concatenate[_Owner, _Parameters], _Value],
+]:
+    """Give each first argument a `cache` of its own, which is freed with it.
+
+    Use it for whatever is derived from a tokenizer: a shared cache would keep the whole vocabulary
+    alive after its user has discarded it. For example, `@owned(bounded(4))`.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        slot = f"cache of {function.__module__}.{function.__qualname__}"
+
+        @wraps(function)
+        def call(owner: Any, *arguments: Any) -> Any:
+            cached = owner.__dict__.get(slot)
+            if cached is None:
+                cached = owner.__dict__.setdefault(slot, cache(function))
+            return cached(owner, *arguments)
+
+        return call
+
+    return decorate

@@ -11,8 +11,8 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, dataclass_transform
 from weakref import ref
 
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
+from xtml_grammar import charset
+from xtml_grammar.charset import Charset
 
 _NodeType = TypeVar("_NodeType", bound=type)
 
@@ -199,6 +199,16 @@ class Budgeted(Node):
 
     text: Text
     tokens: int
+
+
+@_node
+class Callee(Node):
+    """A hole for any callable tool: its name, then `after_name`, then its arguments.
+
+    Only the staged matcher sees one. It compiles a tool once the name is known.
+    """
+
+    after_name: Node
 
 
 @_node

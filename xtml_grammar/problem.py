@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from xtml_grammar.definition import Format
 from xtml_grammar.errors import brief
+from xtml_grammar.format.definition import Format
 
 _CONTEXT = 36
 

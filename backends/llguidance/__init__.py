@@ -1,5 +1,6 @@
 """llguidance: Lark grammars, and ready matchers."""
 
-from .engine import Cursor, engine_tokenizer, matcher
+import lazy_loader
 
-__all__ = ["Cursor", "engine_tokenizer", "matcher"]
+# The names are in __init__.pyi. Each loads on first use, so a program pays only for what it runs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

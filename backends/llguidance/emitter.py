@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from functools import lru_cache
 
 from xtml_grammar import ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.members import REPEATS, joined
 from xtml_grammar.lowering.spelling import encode
@@ -13,11 +14,10 @@ from xtml_grammar.lowering.text import Lowered, loosenings
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter
-from xtml_grammar.target import Artifact, Context
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..rules import RuleWriter
-from ..written import Options
+from ..rules.memo import Options
 
 _PARAMETER_BITS = 64
 _MOST_WRITTEN_OUT = 2
@@ -137,7 +137,7 @@ class _Lark(RuleWriter):
         return name
 
 
-@lru_cache(8)
+@bounded(8)
 def _has_twins(tokenizer: Tokenizer) -> bool:
     spelled = list(filter(None, tokenizer.tokens))
     return len(set(spelled)) < len(spelled)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError, brief, require
 from xtml_grammar.tokenizer import Tokenizer
 
-from ..ready import bound_grammar, stop_id
+from ..binding import bound_grammar, stop_id
 
 
 class _Source:
@@ -27,7 +27,7 @@ class _Source:
         return self._encode(text)
 
 
-@lru_cache(8)
+@bounded(8)
 def engine_tokenizer(tokenizer: Tokenizer, stop: int, vocab_size: int | None = None) -> Any:
     """An `llguidance.LLTokenizer` in which no control token matches text."""
     llguidance = require("llguidance", "llguidance")

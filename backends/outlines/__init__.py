@@ -1,14 +1,6 @@
 """outlines: a regular expression for outlines_core, and a CFG for its llguidance back end."""
 
-from .emitter import private_regex
-from .engine import Cursor, cfg, estimated_seconds, index, logits_processor, vocabulary
+import lazy_loader
 
-__all__ = [
-    "Cursor",
-    "cfg",
-    "estimated_seconds",
-    "index",
-    "logits_processor",
-    "private_regex",
-    "vocabulary",
-]
+# The names are in __init__.pyi. Each loads on first use, so a program pays only for what it runs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

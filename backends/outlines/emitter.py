@@ -12,6 +12,7 @@ from itertools import accumulate
 
 from xtml_grammar import ir, limits
 from xtml_grammar.compiler.numbers import number_node
+from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.cost import expression_scan_cost
 from xtml_grammar.lowering.guarding import guard
@@ -22,9 +23,8 @@ from xtml_grammar.regular.automaton import build_machine, machine_of
 from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.schema.shapes import Number
-from xtml_grammar.target import Artifact, Context
 
-from ..rules import STILL_BARRED, UNCOUNTED
+from ..rules.writer import STILL_BARRED, UNCOUNTED
 
 # Before a marker's spelling, in a vocabulary where no ordinary token has it.
 PRIVATE = "\0"

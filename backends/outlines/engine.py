@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from array import array
-from functools import lru_cache
 from typing import Any, Literal
 
-from xtml_grammar.definition import Format
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError, require
-from xtml_grammar.loader import default_format
+from xtml_grammar.format.definition import Format
+from xtml_grammar.format.loader import default_format
 from xtml_grammar.tokenizer import Tokenizer
 
+from ..binding import bound_grammar, stop_id
 from ..llguidance.engine import engine_tokenizer
-from ..ready import bound_grammar, stop_id
 from .emitter import PRIVATE, index_cost, private_regex
 
 # Measured; see docs/benchmarks.md.
 _SECONDS_PER_COST_AND_TOKEN = 2e-8
 
 
-@lru_cache(8)
+@bounded(8)
 def vocabulary(tokenizer: Tokenizer, format: Format | None = None) -> Any:
     """An `outlines_core.Vocabulary` for `private_regex`: only a marker's own id can match it."""
     private = PRIVATE.encode()
@@ -98,4 +98,4 @@ class Cursor:
         return is_allowed
 
 
-_recent_index = lru_cache(1)(index)
+_recent_index = bounded(1)(index)

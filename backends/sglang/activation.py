@@ -12,7 +12,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from xtml_grammar import jsontext
 from xtml_grammar.errors import SetupError
 
-from ..serving import PARSER_NAME, operator_options, service_for
+from ..servers.service import PARSER_NAME, operator_options, service_for
 from . import constraints, logger
 from .detector import XtmlDetector
 from .output import XtmlOutput

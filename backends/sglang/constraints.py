@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xtml_grammar.definition import REASONING
 from xtml_grammar.errors import RequestError
+from xtml_grammar.format.definition import REASONING
 from xtml_grammar.request import read_request
 
-from ..serving import Service, chat_fields, is_own_tag
+from ..servers.service import Service, chat_fields, is_own_tag
 
 
 class Constraint(NamedTuple):

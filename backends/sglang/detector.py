@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallItem
 
-from xtml_grammar.definition import CONTENT
+from xtml_grammar.format.definition import CONTENT
 from xtml_grammar.parser.turn import Turn, parse
 
 

@@ -18,8 +18,8 @@ from sglang.srt.entrypoints.openai.usage_processor import UsageProcessor
 from sglang.srt.function_call.core_types import ToolCallItem
 from sglang.srt.runtime_context import get_serving
 
-from ..replies import CallPart, Reply, Step
-from ..serving import Service
+from ..servers.replies import CallPart, Reply, Step
+from ..servers.service import Service
 
 # The engine's account of why a choice ended, or None while it runs.
 Finish = dict[str, Any] | None

@@ -2,7 +2,7 @@
 
 import logging
 
-from ..serving import PARSER_NAME, is_supported
+from ..servers.service import PARSER_NAME, is_supported
 
 SERIES = "0.36"
 # Under vLLM's logger, so that its handlers and levels apply.

@@ -10,7 +10,7 @@ from vllm.tool_parsers import ToolParser
 
 from xtml_grammar.errors import SetupError
 
-from ..serving import PARSER_NAME, operator_options
+from ..servers.service import PARSER_NAME, operator_options
 from . import contract
 from .parser import XtmlParser
 

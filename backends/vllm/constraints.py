@@ -14,7 +14,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.request import read_request
 
-from ..serving import Service, chat_fields, is_own_tag
+from ..servers.service import Service, chat_fields, is_own_tag
 
 
 def constrain_chat(request: Any, prompt_ids: Sequence[int], service: Service) -> None:

@@ -19,7 +19,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.request import Request, read_request
 
-from ..serving import chat_fields
+from ..servers.service import chat_fields
 
 
 def install() -> None:

@@ -14,10 +14,10 @@ from vllm.entrypoints.generate.base.protocol import (
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser.abstract_parser import Parser
 
-from xtml_grammar.definition import REASONING
+from xtml_grammar.format.definition import REASONING
 
-from ..replies import CallPart, Reply
-from ..serving import service_for
+from ..servers.replies import CallPart, Reply
+from ..servers.service import service_for
 from . import logger
 from .constraints import constrain_chat, constrain_responses
 from .contract import as_bad_request

@@ -1,5 +1,6 @@
 """xgrammar: EBNF and structural tags, and ready matchers."""
 
-from .engine import Cursor, compiled_grammar, logits_processor, matcher
+import lazy_loader
 
-__all__ = ["Cursor", "compiled_grammar", "logits_processor", "matcher"]
+# The names are in __init__.pyi. Each loads on first use, so a program pays only for what it runs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 import re
 from binascii import b2a_base64
-from functools import lru_cache
 
-from xtml_grammar import ir, jsontext
+from xtml_grammar import charset, ir, jsontext
+from xtml_grammar.caching import bounded
+from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, MAX_STATES_TIMES_RULES, Budget, TooComplex
 from xtml_grammar.lowering.hints import hinted_and_last
 from xtml_grammar.lowering.members import tracking
 from xtml_grammar.lowering.text import Lowered, lower_text
-from xtml_grammar.regular import charset
 from xtml_grammar.regular.syntax import NEVER, RegexWriter, character_class, class_items
-from xtml_grammar.target import Artifact, Context
 
-from ..layout import lay_out_permutation
-from ..rules import RuleWriter, digest
-from ..written import Options
+from ..rules.layout import lay_out_permutation
+from ..rules.memo import Options
+from ..rules.writer import RuleWriter, digest
 
 _RULE_NAME = re.compile(r"_[\w-]{10}")
 _QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"')
@@ -46,7 +45,7 @@ def structural_tag(root: ir.Node, context: Context) -> Artifact:
     return Artifact(jsontext.encode(tag).decode(), losses)
 
 
-@lru_cache(512)
+@bounded(512)
 def _regex(node: ir.Node) -> str:
     return f"Regex({jsontext.quote(RegexWriter(Budget(MAX_SCHEMA_STEPS)).write(node))})"
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import require
 from xtml_grammar.tokenizer import Tokenizer
 
-from ..ready import bound_grammar, stop_id
+from ..binding import bound_grammar, stop_id
 
 _CACHE_BYTES = 512 * 2**20
 
 
-@lru_cache(8)
+@bounded(8)
 def _compiler(tokenizer: Tokenizer, stop: int, vocab_size: int | None) -> Any:
     xgrammar = require("xgrammar", "xgrammar")
     # No character class matches these bytes, so no control token can enter text.

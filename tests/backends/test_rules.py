@@ -4,7 +4,7 @@ import pytest
 
 from tests.turns import INTEGER, answer_request, members
 from xtml_grammar import compile_request
-from xtml_grammar.backends.rules import RuleWriter
+from xtml_grammar.backends.rules.writer import RuleWriter
 
 WIDE = answer_request(members(**dict.fromkeys("abcde", INTEGER), f={"type": "array"}))
 

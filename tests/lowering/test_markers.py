@@ -22,7 +22,7 @@ from tests.turns import (
     turn,
 )
 from xtml_grammar import load_format
-from xtml_grammar.loader import packaged
+from xtml_grammar.format.loader import packaged
 
 MARKERS = (OPEN, CLOSE, SEP, END)
 PIECES = [*'<<||>>oe_x"\n', "<|", "|>", "<|", "|>", "open", "close", "sep", "end_of_msg", "ope"]

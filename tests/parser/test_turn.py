@@ -25,7 +25,7 @@ from tests.turns import (
     turn,
 )
 from xtml_grammar import SetupError, StreamParser, parse, validate
-from xtml_grammar.loader import packaged
+from xtml_grammar.format.loader import packaged
 
 REQUEST = chat(tools=TOOLS)
 CATS = ("find", {"query": "cats"})

@@ -11,7 +11,7 @@ from tests.servers.chat import ANSWER, CLOCK, REFUSALS, USER, WEATHER, ask, late
 from tests.servers.conftest import INSTALLED
 from tests.servers.turns import turn
 from xtml_grammar import parse, render, validate
-from xtml_grammar.backends.serving import Service
+from xtml_grammar.backends.servers.service import Service
 
 TOOLS = {"tools": [WEATHER, CLOCK]}
 NO_THINKING = {"thinking": {"type": "disabled"}}

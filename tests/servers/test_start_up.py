@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers.conftest import INSTALLED
 from xtml_grammar import SetupError
-from xtml_grammar.backends.serving import operator_options
+from xtml_grammar.backends.servers.service import operator_options
 
 FLAGS = importlib.import_module(f"tests.servers.{INSTALLED}_harness").FLAGS
 STOCK_FLAGS = FLAGS.replace("xtml", "kimi_k3")

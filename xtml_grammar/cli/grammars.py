@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import importlib
 from argparse import Namespace
-from dataclasses import fields
 from typing import Any
 
 from xtml_grammar.cli.files import INVALID, VALID, read_json, read_output, show, show_json, warn
-from xtml_grammar.compiler.grammar import compile_request
-from xtml_grammar.compiler.options import Options
-from xtml_grammar.named import load
+from xtml_grammar.grammar import compile_request
+from xtml_grammar.options import Options
 from xtml_grammar.problem import printable
+from xtml_grammar.tokenizer.by_name import load
 
 
 def _settings(arguments: Namespace, default_tokenizer: str | None) -> dict[str, Any]:
     name = arguments.tokenizer or default_tokenizer
     format, tokenizer = load(arguments.definition, arguments.profile, name)
-    given = {f.name: getattr(arguments, f.name) for f in fields(Options) if f.name in arguments}
+    given = {n: getattr(arguments, n) for n in Options.__struct_fields__ if n in arguments}
     return {"format": format, "tokenizer": tokenizer, **given}
 
 
@@ -46,7 +45,7 @@ def run_sample(arguments: Namespace) -> int:
 
 
 def run_explain(arguments: Namespace) -> int:
-    from xtml_grammar.explanation import explain
+    from xtml_grammar.backends.sampling.explanation import explain
 
     output, request = read_output(arguments.output), read_json(arguments.request)
     found = explain(output, request, engine=arguments.engine, **_settings(arguments, "builtin"))

@@ -12,7 +12,7 @@ from typing import Any
 
 from xtml_grammar.cli.files import UNUSABLE, warn
 from xtml_grammar.errors import XtmlError
-from xtml_grammar.target import TARGETS
+from xtml_grammar.grammar import TARGETS
 
 _REQUEST = "a chat request or a list of tools, as JSON; - is standard input"
 _OUTPUT = (

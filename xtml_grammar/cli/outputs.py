@@ -15,10 +15,10 @@ from xtml_grammar.cli.files import (
     show,
     show_json,
 )
-from xtml_grammar.named import load
 from xtml_grammar.parser.transcript import parse_transcript
 from xtml_grammar.parser.turn import parse
 from xtml_grammar.request import read_request
+from xtml_grammar.tokenizer.by_name import load
 from xtml_grammar.validator.batch import BatchValidator, Record, as_record, read_record
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from xtml_grammar import jsontext
 from xtml_grammar.cli.files import VALID, convert_lines, is_log, read_json, show, show_json
 from xtml_grammar.errors import RequestError, SetupError
-from xtml_grammar.named import load
 from xtml_grammar.renderer.render import render
 from xtml_grammar.renderer.template import chat_template
+from xtml_grammar.tokenizer.by_name import load
 
 
 def run_render(arguments: Namespace) -> int:

@@ -8,7 +8,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.lexemes import COMMA
+from xtml_grammar.format.lexemes import COMMA
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.automaton import build_machine
 from xtml_grammar.relaxation import ADMITS, Loss

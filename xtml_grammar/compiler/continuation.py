@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xtml_grammar import ir, limits
+from xtml_grammar import charset, ir, limits
 from xtml_grammar.errors import RequestError
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import build_machine, has_length, machine_of
 
 _STRING_CONTENT = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from xtml_grammar import ir
-from xtml_grammar.definition import Element, Format
+from xtml_grammar.caching import bounded
+from xtml_grammar.format.definition import Element, Format
 from xtml_grammar.regular.pattern import parse_pattern
 from xtml_grammar.schema.document import TYPES
 
@@ -55,4 +54,4 @@ class Envelope:
         return [ir.sequence(*piece) for piece in pieces]
 
 
-envelope_of = lru_cache(16)(Envelope)
+envelope_of = bounded(16)(Envelope)

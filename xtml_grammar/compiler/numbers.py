@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from functools import lru_cache
 
 from xtml_grammar import ir
-from xtml_grammar.lexemes import AFTER_VALUE, FRACTION_DIGITS, INTEGER_DIGITS, LARGEST_EXPONENT
+from xtml_grammar.caching import bounded
+from xtml_grammar.format.lexemes import (
+    AFTER_VALUE,
+    FRACTION_DIGITS,
+    INTEGER_DIGITS,
+    LARGEST_EXPONENT,
+)
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.regular.automaton import build_machine, machine_of
 from xtml_grammar.regular.digits import digit, fractions, naturals
@@ -51,7 +56,7 @@ def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
     return _named(machine)
 
 
-@lru_cache(1024)
+@bounded(1024)
 def _size(node: ir.Node) -> int:
     return len(ir.walk(node))
 
@@ -89,7 +94,7 @@ def _constant(value: Rational, bare_integers: bool) -> ir.Node:
     return ir.choice(shortest, plain) if "e" in repr(float(value)) else plain
 
 
-@lru_cache(1024)
+@bounded(1024)
 def _in_range(
     low: Rational | None, high: Rational | None, whole: bool, bare: bool, exponents: bool
 ) -> ir.Node:
@@ -186,7 +191,7 @@ def _exponents(first: int, last: int) -> ir.Node:
     return ir.rule("exponent", ir.sequence(_E, ir.choice(positive, negative)))
 
 
-@lru_cache(64)
+@bounded(64)
 def _multiples(step: Rational) -> ir.Node:
     """Plain decimals that `step` divides: a remainder is carried from digit to digit."""
     places = next((n for n in range(FRACTION_DIGITS) if (step * 10**n).denominator == 1), None)

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xtml_grammar import ir, limits
-from xtml_grammar.caching import WeightedCache
+from xtml_grammar.caching import weighted
 from xtml_grammar.compiler.arguments import arguments_node
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.recursion import endless_rules
 from xtml_grammar.compiler.values import Settings, Site, Values
 from xtml_grammar.errors import RequestError
+from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.options import Options
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.schema.dialect import upgrade
 from xtml_grammar.schema.document import TRUE, Document
@@ -32,32 +34,28 @@ class CompiledSchema:
     steps: int
 
 
-_compiled: WeightedCache[CompiledSchema] = WeightedCache(
-    8_000_000, lambda compiled: compiled.steps + 500
-)
+def settings_of(format: Format, options: Options) -> Settings:
+    return Settings(format.markers, options.undeclared_keys == "forbid", options.length_limit)
 
 
+@weighted(8_000_000, lambda compiled: compiled.steps + 500, lambda data, _, *job: (data, *job))
 def compile_schema(
-    data: bytes, place: str, settings: Settings, envelope: Envelope | None, spelled: bool = False
+    data: bytes, place: str, settings: Settings, envelope: Envelope | None, spelled: bool
 ) -> CompiledSchema:
     """With an envelope the schema describes a call's arguments; without, a JSON answer."""
-
-    def build() -> CompiledSchema:
-        name = hashlib.blake2b(data + repr((settings, not envelope)).encode(), digest_size=7)
-        job: Any = (settings, envelope, spelled, f"ref_{name.hexdigest()}")
-        document = upgrade(data, place)
-        budget = Budget(limits.MAX_SCHEMA_STEPS + 60 * document.size)
-        budget.spend(len(data) // 64)
-        try:
-            return _compile(document, budget, *job)
-        except RecursionError:
-            raise RequestError(place, "is nested too deeply") from None
-        except TooComplex:
-            anything = _compile(document._replace(root=TRUE), Budget(budget.steps), *job)
-            notes = tuple(unenforced(document.root, "the schema is too complex to enforce"))
-            return CompiledSchema(anything.node, "", notes, {}, document.fault, budget.steps)
-
-    return _compiled.get((data, settings, envelope, spelled), build)
+    name = hashlib.blake2b(data + repr((settings, not envelope)).encode(), digest_size=7)
+    job: Any = (settings, envelope, spelled, f"ref_{name.hexdigest()}")
+    document = upgrade(data, place)
+    budget = Budget(limits.MAX_SCHEMA_STEPS + 60 * document.size)
+    budget.spend(len(data) // 64)
+    try:
+        return _compile(document, budget, *job)
+    except RecursionError:
+        raise RequestError(place, "is nested too deeply") from None
+    except TooComplex:
+        anything = _compile(document._replace(root=TRUE), Budget(budget.steps), *job)
+        notes = tuple(unenforced(document.root, "the schema is too complex to enforce"))
+        return CompiledSchema(anything.node, "", notes, {}, document.fault, budget.steps)
 
 
 def _compile(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xtml_grammar import ir, jsontext
-from xtml_grammar.definition import Markers
+from xtml_grammar.format.definition import Markers
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.automaton import has_length, machine_of
 from xtml_grammar.regular.measure import measure

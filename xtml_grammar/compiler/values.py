@@ -10,9 +10,9 @@ from xtml_grammar.compiler.arrays import array_items
 from xtml_grammar.compiler.numbers import number_node
 from xtml_grammar.compiler.objects import ObjectCompiler
 from xtml_grammar.compiler.strings import json_string, text_node
-from xtml_grammar.definition import Markers
 from xtml_grammar.errors import brief
-from xtml_grammar.lexemes import AFTER_VALUE, COLON, COMMA
+from xtml_grammar.format.definition import Markers
+from xtml_grammar.format.lexemes import AFTER_VALUE, COLON, COMMA
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.relaxation import ADMITS, Loss, Origin, Relaxation, place

@@ -13,7 +13,7 @@ from xtml_grammar.errors import SetupError, brief, require
 from xtml_grammar.problem import printable
 
 if TYPE_CHECKING:
-    from xtml_grammar.compiler.grammar import Grammar
+    from xtml_grammar.grammar import Grammar
 
 _MOST_DIAGRAMS, _MOST_BRANCHES, _WIDTH = 16, 12, 820
 _END_TAG_PARTS = 3

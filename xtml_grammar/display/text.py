@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from xtml_grammar.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.display.markup import MOST_ROWS, Html, element, page, table
-from xtml_grammar.parser.tags import tag_reader
+from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
+from xtml_grammar.format.tags import tag_reader
 from xtml_grammar.problem import Problem, Problems
 
 if TYPE_CHECKING:
-    from xtml_grammar.explanation import Explanation
+    from xtml_grammar.backends.sampling.explanation import Explanation
     from xtml_grammar.parser.turn import Turn
     from xtml_grammar.renderer.prompt import Prompt
 

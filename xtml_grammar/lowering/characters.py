@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
-from xtml_grammar import ir
-from xtml_grammar.regular import charset
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
 
 _BULK = charset.union(charset.of(" "), charset.NON_ASCII)
 _COMMON = charset.union(_BULK, charset.LOWER, charset.UPPER)
 
 
-@lru_cache(1024)
+@bounded(1024)
 def character(spellings: ir.Node) -> ir.Node:
     """A shared rule for one character: quick to compile, but its masks are worked out late."""
     if spellings is ir.NOTHING:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
-from xtml_grammar import ir
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
 from xtml_grammar.regular.measure import measure
 
 _PUNCTUATION = charset.subtract(charset.ASCII, charset.union(charset.WORD, charset.of(" ")))
 
 
-@lru_cache(4096)
+@bounded(4096)
 def scan_cost(ranges: Charset) -> float:
     """Milliseconds for xgrammar to scan those of K3's tokens that start in `ranges`."""
 
@@ -33,7 +31,7 @@ def scan_cost(ranges: Charset) -> float:
     )
 
 
-@lru_cache(4096)
+@bounded(4096)
 def expression_scan_cost(expression: ir.Node) -> float:
     """The same for all the states of a plain expression."""
     facts = measure(expression)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from xtml_grammar import ir
-from xtml_grammar.definition import Format, Markers
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
+from xtml_grammar.format.definition import Format, Markers
 from xtml_grammar.lowering.spelling import after_text, spell
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
 
 
 class FreeText(NamedTuple):
@@ -19,7 +18,7 @@ class FreeText(NamedTuple):
     some: ir.Node
 
 
-@lru_cache(64)
+@bounded(64)
 def free_text(encoding: ir.Encoding, format: Format) -> FreeText:
     if encoding is ir.Encoding.ATTRIBUTE:
         return _free_attribute(format)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xtml_grammar import ir
-from xtml_grammar.definition import Format
+from xtml_grammar import charset, ir
+from xtml_grammar.charset import Charset
+from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import Budget
 from xtml_grammar.lowering.cost import scan_cost
 from xtml_grammar.lowering.spelling import spell
-from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import explore
-from xtml_grammar.regular.charset import Charset
 from xtml_grammar.relaxation import BLOCKS, Loss
 
 

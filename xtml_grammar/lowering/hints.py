@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from xtml_grammar import ir
-from xtml_grammar.definition import Format
+from xtml_grammar import charset, ir
+from xtml_grammar.charset import Charset
+from xtml_grammar.format.definition import Format
 from xtml_grammar.lowering.cost import scan_cost
 from xtml_grammar.lowering.counting import ENDLESS
-from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import distances
-from xtml_grammar.regular.charset import Charset
 
 # Classes that start fewer tokens than this cost are checked quickly enough without a hint.
 _WORTH_MS = 0.25

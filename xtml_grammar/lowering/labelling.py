@@ -7,8 +7,8 @@ longer token to be checked at each step. Hints then tell the engine which tokens
 
 from __future__ import annotations
 
-from xtml_grammar import ir
-from xtml_grammar.definition import Format
+from xtml_grammar import charset, ir
+from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import Budget
 from xtml_grammar.lowering.characters import character
 from xtml_grammar.lowering.counting import ENDLESS, Counter, Edges
@@ -17,7 +17,6 @@ from xtml_grammar.lowering.guarding import Guarded, Move
 from xtml_grammar.lowering.hints import Hints
 from xtml_grammar.lowering.onward import into_free_text
 from xtml_grammar.lowering.spelling import after_text
-from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import build_machine
 
 

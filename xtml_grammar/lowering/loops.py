@@ -9,8 +9,7 @@ from __future__ import annotations
 from functools import reduce
 from typing import NamedTuple
 
-from xtml_grammar import ir
-from xtml_grammar.regular import charset
+from xtml_grammar import charset, ir
 
 
 class _Edges(NamedTuple):

@@ -7,10 +7,10 @@ optional ones may repeat. With too many required ones, those keep schema order o
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from xtml_grammar import ir
+from xtml_grammar.caching import bounded
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.text import Lowered
 from xtml_grammar.regular.automaton import explore
@@ -109,7 +109,7 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
 _State = tuple[int, int, int]  # the subset or the place in an order, that order, the count
 
 
-@lru_cache(256)
+@bounded(256)
 def _machine(layout: _Layout) -> tuple[tuple[tuple[int, bool], ...], tuple[ir.State, ...]] | None:
     """Each label is a member's slot, and whether another member came before it."""
     required, orders, has_loose, least, most = layout

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
-from xtml_grammar import ir
-from xtml_grammar.definition import Format
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
+from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import Budget
 from xtml_grammar.lowering.characters import character
 from xtml_grammar.lowering.free_text import free_text, near_misses
 from xtml_grammar.lowering.spelling import spell
-from xtml_grammar.regular import charset
 from xtml_grammar.regular.automaton import build_machine
-from xtml_grammar.regular.charset import Charset
 
 
 def at_least(count: int, encoding: ir.Encoding, format: Format, budget: Budget) -> ir.Node:
@@ -54,7 +52,7 @@ def _parts(ranges: Charset) -> list[Charset]:
     ]
 
 
-@lru_cache(4096)
+@bounded(4096)
 def into_free_text(
     ranges: Charset, encoding: ir.Encoding, format: Format, within: Charset = charset.ALL
 ) -> ir.Node:

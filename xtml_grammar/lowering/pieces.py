@@ -6,15 +6,14 @@ tokens ends only where punctuation follows, which few of them run into.
 
 from __future__ import annotations
 
-from functools import lru_cache
 from itertools import pairwise
 
-from xtml_grammar import ir
-from xtml_grammar.definition import Format
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
+from xtml_grammar.format.definition import Format
 from xtml_grammar.lowering.cost import expression_scan_cost
 from xtml_grammar.lowering.spelling import after_text, encode
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
 
 # A part that takes fewer milliseconds than this to scan is not worth a rule.
 _WORTH_MS = 0.2
@@ -33,7 +32,7 @@ def expression_rules(text: ir.Text, format: Format) -> ir.Node:
     return ir.Rule("pattern", pieces, follow)
 
 
-@lru_cache(1024)
+@bounded(1024)
 def _cut(node: ir.Node, follow: Charset) -> ir.Node | None:
     """None if `node` can't end before one of `follow`."""
     if expression_scan_cost(node) < _WORTH_MS:
@@ -73,7 +72,7 @@ def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
     return ir.Rule("pattern", ir.Fused(node), ir.chars(follow))
 
 
-@lru_cache(1024)
+@bounded(1024)
 def _first(node: ir.Node, follow: Charset) -> Charset:
     """The characters that can come first in `node`, where one of `follow` comes after it."""
     match node:
@@ -92,7 +91,7 @@ def _first(node: ir.Node, follow: Charset) -> Charset:
     raise TypeError(f"{type(node).__name__} is not plain")
 
 
-@lru_cache(1024)
+@bounded(1024)
 def _loops_first(node: ir.Node) -> ir.Node:
     """The same language, with a loop on as many states as possible: xgrammar scans those faster."""
     match node:

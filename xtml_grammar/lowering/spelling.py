@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
-from xtml_grammar import ir
-from xtml_grammar.definition import Format
-from xtml_grammar.lexemes import AFTER_VALUE, SHORT_ESCAPES
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
+from xtml_grammar.format.definition import Format
+from xtml_grammar.format.lexemes import AFTER_VALUE, SHORT_ESCAPES
 from xtml_grammar.regular.digits import fixed_width
 
 _NEEDS_ESCAPE = charset.union(((0, 0x1F),), charset.of('"\\'))
@@ -26,7 +25,7 @@ class Spelled(NamedTuple):
         return ir.choice(ir.chars(self.raw), self.escapes)
 
 
-@lru_cache(4096)
+@bounded(4096)
 def spell(ranges: Charset, encoding: ir.Encoding, format: Format, uniform: bool = False) -> Spelled:
     """Every character of `ranges` has a spelling. If `uniform`, the same ones in any set."""
     if encoding is ir.Encoding.RAW:
@@ -50,7 +49,7 @@ def spell(ranges: Charset, encoding: ir.Encoding, format: Format, uniform: bool 
     return Spelled(charset.subtract(ranges, _NEEDS_ESCAPE), ir.sequence(ir.literal("\\"), after))
 
 
-@lru_cache(256)
+@bounded(256)
 def _hex(low: int, high: int) -> ir.Node:
     return fixed_width(f"{low:04x}", f"{high:04x}", 16)
 

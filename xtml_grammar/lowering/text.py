@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from functools import lru_cache
 from typing import NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.definition import Format
+from xtml_grammar.caching import bounded
+from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.cost import expression_scan_cost
 from xtml_grammar.lowering.counting import (
@@ -58,7 +58,7 @@ def loosenings(text: ir.Text) -> list[tuple[ir.Text, tuple[Loss, ...]]]:
     return steps
 
 
-@lru_cache(512)
+@bounded(512)
 def lower_text(text: ir.Text, format: Format) -> Lowered:
     spent = 0
     for attempt, losses in loosenings(text):
@@ -120,7 +120,7 @@ def _lower_lengths(
     return _any_text_counter(text.encoding, format).counted(least, most), losses, 0
 
 
-@lru_cache(16)
+@bounded(16)
 def _any_text_counter(encoding: ir.Encoding, format: Format) -> Counter:
     unlimited = Budget(sys.maxsize)
     machine = machine_of(ir.ANY_TEXT, unlimited)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from xtml_grammar.definition import Format, Markers
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import SetupError
+from xtml_grammar.format.definition import Format, Markers
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Chunk = str | int | Iterable[int]
 
 
-@lru_cache(16)
+@bounded(16)
 def marker_beginnings(markers: Markers) -> tuple[str, ...]:
     return tuple({marker[:end]: None for marker in markers for end in range(1, len(marker))})
 

@@ -11,11 +11,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from xtml_grammar.definition import CALLS, CONTENT, REASONING, Channel, Element, Format
 from xtml_grammar.errors import brief
+from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Channel, Element, Format
+from xtml_grammar.format.tags import LONGEST_PLAIN_TAG, Tag, tag_reader
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.lexer import marker_beginnings
-from xtml_grammar.parser.tags import LONGEST_PLAIN_TAG, Tag, tag_reader
 from xtml_grammar.problem import Problem
 
 Delta = dict[str, Any]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from xtml_grammar import jsontext
-from xtml_grammar.definition import CALLS, CONTENT, REASONING
+from xtml_grammar.format.definition import CALLS, CONTENT, REASONING
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.turn import Turn, parse_channels, turn_of

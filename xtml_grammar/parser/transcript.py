@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xtml_grammar.definition import CONTENT, REASONING, Element, Format
 from xtml_grammar.errors import brief
-from xtml_grammar.loader import default_format
+from xtml_grammar.format.definition import CONTENT, REASONING, Element, Format
+from xtml_grammar.format.loader import default_format
+from xtml_grammar.format.tags import Tag, tag_reader
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
-from xtml_grammar.parser.tags import Tag, tag_reader
 from xtml_grammar.parser.turn import Turn, turn_of
 from xtml_grammar.problem import Problem, Problems, Source
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from xtml_grammar.definition import CALLS, Channel, Format
 from xtml_grammar.errors import SetupError, brief
+from xtml_grammar.format.definition import CALLS, Channel, Format
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import Delta, TurnMachine

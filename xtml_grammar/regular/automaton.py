@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from xtml_grammar import ir, limits
+from xtml_grammar.caching import bounded
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.derivatives import Stepper
 
@@ -72,7 +72,7 @@ def distances(states: Sequence[tuple[bool, Sequence[tuple[object, int]]]]) -> di
     return found
 
 
-@lru_cache(512)
+@bounded(512)
 def determinize(language: ir.Node) -> Automaton:
     budget = Budget(limits.MAX_AUTOMATON_STEPS)
     try:

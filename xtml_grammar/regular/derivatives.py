@@ -10,10 +10,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from xtml_grammar import ir
+from xtml_grammar import charset, ir
+from xtml_grammar.charset import Charset
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
 
 DEAD, DONE, ANYTHING = 0, 1, 2
 # What came before the current position: anchors depend on it.

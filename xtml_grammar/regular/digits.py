@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from xtml_grammar import ir
-from xtml_grammar.regular import charset
+from xtml_grammar import charset, ir
 
 _DIGITS = "0123456789abcdef"
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
-from xtml_grammar import ir
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
 
 _PLAIN = (ir.Literal, ir.Chars, ir.Sequence, ir.Choice, ir.Repeat)
 _LARGEST_COUNT = 10**18
@@ -28,7 +27,7 @@ class Measure(NamedTuple):
         return all(any(charset.contains(r, c) for r in self.positions) for c in characters)
 
 
-@lru_cache(4096)
+@bounded(4096)
 def measure(node: ir.Node) -> Measure | None:
     """None unless the language is plain: no anchors, lookaheads, machines or set operations."""
     if type(node) not in _PLAIN:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from array import array
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 
-from xtml_grammar import ir, limits
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
+from xtml_grammar import charset, ir, limits
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
 
 _LINE_ENDS = charset.of("\n\r\u2028\u2029")
 _SPACE = charset.union(
@@ -34,7 +34,7 @@ class PatternError(Exception):
     """A pattern that is malformed, or that is not regular."""
 
 
-@lru_cache(512)
+@bounded(512)
 def search_language(pattern: str) -> ir.Node:
     """The strings in which `pattern` matches somewhere, as JSON Schema defines it."""
     return _unanchor(parse_pattern(pattern), ir.ANY_TEXT, ir.ANY_TEXT)
@@ -79,7 +79,7 @@ def _all_characters() -> str:
     return array("I", range(charset.LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
 
 
-@lru_cache(256)
+@bounded(256)
 def _unicode_property(name: str) -> Charset:
     import regex
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from functools import lru_cache
 
-from xtml_grammar import ir
+from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
 from xtml_grammar.limits import Budget
-from xtml_grammar.regular import charset
-from xtml_grammar.regular.charset import Charset
 
 _SAFE = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _READABLE = _SAFE | frozenset(" !\"%',:;<=>@")
@@ -21,7 +20,7 @@ def escape(code: int, safe: frozenset[str] = _SAFE) -> str:
     return chr(code) if code > 0xFFFF or chr(code) in safe else f"\\u{code:04x}"
 
 
-@lru_cache(1024)
+@bounded(1024)
 def class_items(ranges: Charset) -> str:
     return "".join(escape(a) if a == b else f"{escape(a)}-{escape(b)}" for a, b in ranges)
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from xtml_grammar import jsontext
-from xtml_grammar.definition import CALLS
 from xtml_grammar.errors import RequestError
+from xtml_grammar.format.definition import CALLS
 from xtml_grammar.request import read_object
 
 _value_at = json.JSONDecoder(strict=False).raw_decode

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from xtml_grammar.definition import Format
+from xtml_grammar.caching import bounded
+from xtml_grammar.format.definition import Format
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -70,7 +71,7 @@ class Prompt:
         return prompt_html(self)
 
 
-@lru_cache(16)
+@bounded(16)
 def _encode_option(tokenizer: Tokenizer, text: str) -> Sequence[int]:
     """An agent declares the same tools in every request."""
     return tokenizer.encode(text)

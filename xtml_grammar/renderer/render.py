@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 from xtml_grammar import jsontext
-from xtml_grammar.definition import CALLS, CONTENT, Element, Format
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError
+from xtml_grammar.format.definition import CALLS, CONTENT, Element, Format
 from xtml_grammar.renderer.arguments import PastCall, past_calls, split_arguments
 from xtml_grammar.renderer.prompt import Prompt, Segment
 from xtml_grammar.request import SCHEMA_FIELD, Request, content_parts, read_request
@@ -32,7 +32,7 @@ def render(
     return Prompt(_Renderer(checked, image_prompts).render(generation_prefix), checked.format)
 
 
-@lru_cache(4096)
+@bounded(4096)
 def _start_tag(
     format: Format, element: Element, trained: bool, **holes: str | None
 ) -> tuple[Segment, ...]:
@@ -41,7 +41,7 @@ def _start_tag(
     return Segment(markers.open, "marker", trained), *head, Segment(markers.sep, "marker", trained)
 
 
-@lru_cache(256)
+@bounded(256)
 def _end_tag(
     format: Format, element: Element, trained: bool, ends_message: bool = False
 ) -> tuple[Segment, ...]:

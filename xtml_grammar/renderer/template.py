@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from xtml_grammar.definition import Element, Format
-from xtml_grammar.loader import default_format, packaged
+from xtml_grammar.format.definition import Element, Format
+from xtml_grammar.format.loader import default_format, packaged
 
 _MESSAGES = ("option", "system", "user", "assistant", "result")
 _INSIDE = ("call", "argument", "unsplit")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from xtml_grammar import jsontext, limits
 from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.format.lexemes import FORMATS
 from xtml_grammar.jsontext import pointer_to
-from xtml_grammar.lexemes import FORMATS
 from xtml_grammar.relaxation import ADMITS, Relaxation
 from xtml_grammar.schema.document import FALSE, IN_PLACE, TRUE, TYPES, Document, Schema
 

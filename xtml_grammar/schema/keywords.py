@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from xtml_grammar import ir
-from xtml_grammar.lexemes import format_language
+from xtml_grammar.format.lexemes import format_language
 from xtml_grammar.regular.pattern import PatternError, search_language
 from xtml_grammar.relaxation import ADMITS, Origin, Relaxation
 from xtml_grammar.schema.document import IN_PLACE, Schema

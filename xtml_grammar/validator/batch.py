@@ -11,8 +11,8 @@ import msgspec
 
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, XtmlError
-from xtml_grammar.named import load
 from xtml_grammar.problem import Problems
+from xtml_grammar.tokenizer.by_name import load
 from xtml_grammar.validator.turn import validate, validate_transcript
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode

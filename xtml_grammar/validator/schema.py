@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jsonschema_rs
 
 from xtml_grammar import ir, jsontext
-from xtml_grammar.caching import WeightedCache
+from xtml_grammar.caching import bounded, weighted
 from xtml_grammar.errors import RequestError, brief
-from xtml_grammar.lexemes import format_language
+from xtml_grammar.format.lexemes import format_language
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget, TooComplex
 from xtml_grammar.regular.automaton import determinize
 from xtml_grammar.regular.measure import measure
@@ -140,12 +139,12 @@ def _whole(language: ir.Node) -> str:
     return f"^{RegexWriter(Budget(MAX_SCHEMA_STEPS)).write(language)}$"
 
 
-@lru_cache(64)
+@bounded(64)
 def _format_regex(name: str) -> str:
     return _whole(format_language(name))
 
 
-@lru_cache(1024)
+@bounded(1024)
 def _pattern_regex(pattern: str) -> str:
     """The compiler's reading of a pattern; else jsonschema-rs's own; else one that admits all."""
     candidates = [pattern]
@@ -164,11 +163,9 @@ def _pattern_regex(pattern: str) -> str:
     return ""
 
 
-_checkers: WeightedCache[Checker] = WeightedCache(16_000_000, lambda checker: checker.size + 2000)
-
-
+@weighted(16_000_000, lambda checker: checker.size + 2000, lambda data, _: data)
 def checker(data: bytes, field: str) -> Checker:
-    return _checkers.get(data, lambda: Checker(data, field))
+    return Checker(data, field)
 
 
 def pointer_of(path: list[str | int]) -> str:

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from xtml_grammar import jsontext
-from xtml_grammar.definition import CONTENT, Format
 from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.format.definition import CONTENT, Format
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.lexer import Chunk
 from xtml_grammar.parser.transcript import parse_transcript

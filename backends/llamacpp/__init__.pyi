@@ -1,0 +1,1 @@
+from .engine import completion_body as completion_body

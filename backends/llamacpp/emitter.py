@@ -1,0 +1,62 @@
+"""llama.cpp's GBNF. Its server answers an invalid grammar with unconstrained text, so this stays
+within a small, tested part of the syntax: no counts, no token lists, and no `_` in names."""
+
+from __future__ import annotations
+
+from xtml_grammar import ir
+from xtml_grammar.compiler.target import Artifact, Context
+from xtml_grammar.lowering.text import lower_text
+from xtml_grammar.regular.measure import measure
+from xtml_grammar.regular.syntax import character_class, escape
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
+
+from ..rules import RuleWriter
+from ..rules.memo import Options
+
+_PLAIN = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
+
+
+def gbnf(root: ir.Node, context: Context) -> Artifact:
+    return _Gbnf.write(root, context)
+
+
+class _Gbnf(RuleWriter):
+    JOINER = "-"
+
+    def token(self, token: int) -> str:
+        return f"<[{token}]>"
+
+    def literal(self, text: str) -> str:
+        return '"' + "".join(escape(ord(character), _PLAIN) for character in text) + '"'
+
+    def segment(self, text: str) -> str:
+        # It refuses a token id that holds only a part of a character.
+        return super().segment(text) if text.isascii() else self.literal(text)
+
+    def text(self, node: ir.Text) -> Options:
+        # Its mask lets text take the start of a marker's spelling, and the marker's id the rest.
+        # Where the text could not end without that start, the server then fails on the token.
+        first, second = list(self.context.format.markers.close[:2])
+        facts = measure(node.language)
+        can_end_anywhere = node.language is ir.ANY_TEXT and not node.least
+        is_safe = node.encoding is not ir.Encoding.RAW or (facts and not facts.may_hold(first))
+        if can_end_anywhere or is_safe:
+            return super().text(node)
+        risky = ir.sequence(ir.ANY_TEXT, ir.literal(first))
+        if node.is_free:
+            risky = ir.sequence(
+                ir.literal(first), ir.optional(ir.sequence(ir.literal(second), ir.ANY_TEXT))
+            )
+        language = ir.intersection(node.language, ir.complement(risky))
+        lowered = lower_text(
+            ir.Text(language, node.least, node.most, node.encoding), self.context.format
+        )
+        if any(loss.role == "pattern" and loss.effect == ADMITS for loss in lowered.losses):
+            lowered = lowered._replace(node=ir.Text(ir.ANY_TEXT, 0, None, node.encoding))
+        loss = Loss(
+            "minLength" if node.least else "pattern", f"text can't end in a lone {first}", BLOCKS
+        )
+        return self.lowered(node, lowered._replace(losses=(*lowered.losses, loss)))
+
+    def chars(self, node: ir.Chars) -> str:
+        return character_class(node.ranges)

@@ -1,0 +1,1 @@
+"""What the server plugins and the gateway share."""

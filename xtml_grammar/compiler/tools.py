@@ -1,0 +1,26 @@
+"""Compiles the arguments of one tool, for a whole grammar or for the staged matcher."""
+
+from __future__ import annotations
+
+from xtml_grammar.compiler.envelope import Envelope
+from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema
+from xtml_grammar.compiler.values import Settings
+from xtml_grammar.request import ANY_OBJECT
+from xtml_grammar.request.tools import Tool
+
+_NO_ARGUMENTS = b'{"type":"object","additionalProperties":false}'
+
+
+def enforced_schema(tool: Tool, strict: bool | None, settings: Settings) -> bytes:
+    """The schema that a call must fit, given an operator's override of `strict`."""
+    if not (tool.strict if strict is None else strict):
+        return ANY_OBJECT
+    return tool.parameters or (_NO_ARGUMENTS if settings.closes_objects else ANY_OBJECT)
+
+
+def compile_tool(
+    tool: Tool, strict: bool | None, settings: Settings, envelope: Envelope, spelled: bool
+) -> CompiledSchema:
+    """`spelled` says that a constant may spell a marker, as ordinary ids."""
+    schema = enforced_schema(tool, strict, settings)
+    return compile_schema(schema, tool.field, settings, envelope, spelled)

@@ -1,0 +1,155 @@
+"""`compile_request`, and the grammar that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+from xtml_grammar import limits
+from xtml_grammar.backends.llamacpp.emitter import gbnf
+from xtml_grammar.backends.llguidance.emitter import lark
+from xtml_grammar.backends.outlines.emitter import regex
+from xtml_grammar.backends.xgrammar.emitter import ebnf, structural_tag
+from xtml_grammar.caching import owned, weighted
+from xtml_grammar.compiler.layout import CompiledTurn, plan_turn
+from xtml_grammar.compiler.target import Artifact, Context, Emitter
+from xtml_grammar.compiler.turn import compile_turn
+from xtml_grammar.errors import RequestError, SetupError, brief
+from xtml_grammar.format.definition import Format
+from xtml_grammar.options import Options
+from xtml_grammar.relaxation import ADMITS, Relaxation, place
+from xtml_grammar.request import SCHEMA_FIELD, Request, read_request
+
+if TYPE_CHECKING:
+    from xtml_grammar.tokenizer import Tokenizer
+
+
+TARGETS: dict[str, Emitter] = {
+    "ebnf": ebnf,
+    "structural_tag": structural_tag,
+    "lark": lark,
+    "gbnf": gbnf,
+    "regex": regex,
+}
+
+
+def _emitter(target: str | Emitter) -> Emitter:
+    if callable(target):
+        return target
+    if not isinstance(target, str) or target not in TARGETS:
+        raise SetupError("target", f"must be one of {', '.join(TARGETS)}; not {brief(target)}")
+    return TARGETS[target]
+
+
+class Grammar:
+    """The turns that one request allows. It never changes, and threads can share it."""
+
+    def __init__(self, turn: CompiledTurn, context: Context, options: Options) -> None:
+        self.root = turn.root
+        self.context = context
+        self.options = options
+        self.schemas = turn.schemas
+        self._notes = turn.notes
+        self._artifacts: dict[Emitter, Artifact] = {}
+        self._relaxations: dict[Emitter, tuple[Relaxation, ...]] = {}
+
+    def emit(self, target: str | Emitter) -> str:
+        """The grammar as "structural_tag" or "ebnf" (xgrammar), "lark", "gbnf" or "regex"."""
+        if self.options.exact:
+            self._refuse_inexact(self.relaxations_for(target))
+        return self._artifact(target).text
+
+    @property
+    def relaxations(self) -> list[Relaxation]:
+        """Where the grammar departs from the request on xgrammar."""
+        return self.relaxations_for("structural_tag")
+
+    def relaxations_for(self, target: str | Emitter) -> list[Relaxation]:
+        emit = _emitter(target)
+        if emit not in self._relaxations:
+            self._relaxations[emit] = self._place(self._artifact(emit))
+        return list(self._relaxations[emit])
+
+    def _artifact(self, target: str | Emitter) -> Artifact:
+        emit = _emitter(target)
+        if emit not in self._artifacts:
+            try:
+                artifact = emit(self.root, self.context)
+            except (limits.TooComplex, RecursionError):
+                artifact = None
+            if artifact is None or len(artifact.text) > limits.MAX_ARTIFACT_BYTES:
+                field = "tools" if any(tool for tool, _ in self.schemas) else SCHEMA_FIELD
+                raise RequestError(field, "the grammar would be too large for this target")
+            self._artifacts[emit] = artifact
+        return self._artifacts[emit]
+
+    def _place(self, artifact: Artifact) -> tuple[Relaxation, ...]:
+        found = list(self._notes)
+        unplaced = dict(artifact.losses)
+        for tool, schema in self.schemas:
+            notes = list(schema.notes)
+            for node, sites in schema.sites.items():
+                unplaced.pop(node, None)
+                for loss in artifact.losses.get(node, ()):
+                    notes += (note for site in sites for note in place(loss, *site))
+            found += (note._replace(tool=tool) for note in notes)
+        found += (n for losses in unplaced.values() for loss in losses for n in place(loss, "", ()))
+        return tuple(dict.fromkeys(found))
+
+    @staticmethod
+    def _refuse_inexact(relaxations: list[Relaxation]) -> None:
+        for relaxation in relaxations:
+            if relaxation.effect == ADMITS:
+                field = SCHEMA_FIELD if relaxation.tool is None else "tools"
+                raise RequestError(field, f"can't be enforced exactly: {relaxation}")
+
+    def __repr__(self) -> str:
+        return f"<Grammar of {len(self.schemas)} schemas>"
+
+    def _repr_html_(self) -> str:
+        from xtml_grammar.display.grammar import grammar_html
+
+        return grammar_html(self)
+
+
+def compile_request(
+    request: Any,
+    *,
+    tokenizer: Tokenizer | None = None,
+    format: Format | None = None,
+    target: str | Emitter = "structural_tag",
+    **options: Any,
+) -> Grammar:
+    """Compile a chat request: a dict, a server's request object, or a bare list of tools.
+
+    With a tokenizer, tags become its ids, which engines compile faster. Without one, markers get
+    the profile's ids. `target` is where `exact=True` is checked at once; `emit` checks the others.
+    """
+    chosen = Options.read(options)
+    checked = read_request(request, format)
+    if tokenizer is not None:
+        if not hasattr(tokenizer, "marker_ids"):
+            raise SetupError("tokenizer", "must be a Tokenizer; see Tokenizer.from_huggingface")
+        tokenizer.marker_ids(checked.format)
+    grammar = _cached_grammar(tokenizer or checked.format, checked, chosen, tokenizer)[0]
+    if chosen.exact:
+        grammar.emit(target)
+    return grammar
+
+
+def _grammar_key(_: object, request: Request, options: Options, __: object) -> Hashable:
+    return plan_turn(request, options), request.allowed_tools, *request.tool_lists.values()
+
+
+@owned(weighted(4_000_000, itemgetter(1), _grammar_key))
+def _cached_grammar(
+    _: Tokenizer | Format, request: Request, options: Options, tokenizer: Tokenizer | None
+) -> tuple[Grammar, int]:
+    """A grammar and its weight. The first argument owns the cache."""
+    turn = compile_turn(request, options, tokenizer is not None)
+    weight = 10_000 + sum(schema.steps for _, schema in turn.schemas)
+    weight += sum(len(tools.declarations) for tools in request.tool_lists.values())
+    weight += len(request.prefill.text) if request.prefill else 0
+    context = Context(request.format, tokenizer, options.spelled_markers)
+    return Grammar(turn, context, options), weight

@@ -1,0 +1,5 @@
+"""Vocabularies, and text to ids."""
+
+from .tokenizer import Tokenizer
+
+__all__ = ["Tokenizer"]
