@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 from xtml_grammar.cli.files import (
@@ -15,11 +15,31 @@ from xtml_grammar.cli.files import (
     show,
     show_json,
 )
+from xtml_grammar.cli.flags import add_format_flags, count
 from xtml_grammar.parser.transcript import parse_transcript
 from xtml_grammar.parser.turn import parse
 from xtml_grammar.request import read_request
 from xtml_grammar.tokenizer.by_name import load
 from xtml_grammar.validator.batch import BatchValidator, Record, as_record, read_record
+
+
+def declare_parse(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("output", help="text; ids or a reply in a .json file; or a log; - is standard input")
+    add("--request", help="the request, for outputs that come without one")
+    add("--transcript", action="store_true", help="outputs are whole transcripts")
+    add("--lines", action="store_true", help="read JSON Lines, whatever the name")
+    add_format_flags(parser)
+
+
+def declare_validate(parser: ArgumentParser) -> None:
+    declare_parse(parser)
+    add = parser.add_argument
+    add("--strict", action=BooleanOptionalAction, help="override `strict`")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--show", type=count, default=20, metavar="N", help="invalid lines to show")
+    add("--report", metavar="FILE", help="write every faulty line here, as JSON Lines")
+    add("--jobs", type=count, default=0, help="processes (default: all cores)")
 
 
 def _shared_request(arguments: Namespace) -> Any:
