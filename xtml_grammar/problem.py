@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +13,7 @@ _CONTEXT = 36
 
 
 class Problem(NamedTuple):
-    # Stable; docs/validation.md lists them.
+    # Stable; docs/parsing.md and docs/validation.md list them.
     code: str
     # The offset in the output's text, in characters. Ids count as the text that they decode to.
     position: int
@@ -23,18 +22,23 @@ class Problem(NamedTuple):
     tool: str | None = None
     # A JSON pointer into the call's arguments or into the answer.
     pointer: str | None = None
+    # The place among a reply's `choices`, where it has several.
+    choice: int | None = None
 
     def __str__(self) -> str:
         tool = "" if self.tool is None else f" in {brief(self.tool)}"
         pointer = f" at {brief(self.pointer)}" if self.pointer else ""
-        return printable(f"{self.code}{tool}{pointer}: {self.message}; expected {self.expected}")
+        choice = "" if self.choice is None else f" of choice {self.choice}"
+        place = f"{choice}{tool}{pointer}"
+        return printable(f"{self.code}{place}: {self.message}; expected {self.expected}")
 
     def excerpt(self, text: str) -> str:
         """The text around the problem on one line, and a caret under the place."""
+        from rich.cells import cell_len
+
         before = printable(text[max(self.position - _CONTEXT, 0) : self.position])
         after = printable(text[self.position : self.position + _CONTEXT])
-        width = sum(_columns(character) for character in before)
-        return f"{before}{after}\n{' ' * width}^"
+        return f"{before}{after}\n{' ' * cell_len(before)}^"
 
 
 class Source(NamedTuple):
@@ -69,9 +73,3 @@ def printable(text: str, keep: str = "") -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
-
-
-def _columns(character: str) -> int:
-    if unicodedata.combining(character):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

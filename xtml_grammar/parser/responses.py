@@ -9,8 +9,9 @@ from xtml_grammar import jsontext
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.machine import TurnMachine
+from xtml_grammar.parser.problems import Problems
 from xtml_grammar.parser.turn import Turn, parse_channels, turn_of
-from xtml_grammar.problem import Problem, Problems
+from xtml_grammar.problem import Problem
 from xtml_grammar.renderer.arguments import past_calls
 from xtml_grammar.request import Request, content_parts, read_object
 

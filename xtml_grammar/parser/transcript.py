@@ -14,8 +14,9 @@ from xtml_grammar.format.tags import Tag, tag_reader
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
+from xtml_grammar.parser.problems import Problems, Source
 from xtml_grammar.parser.turn import Turn, turn_of
-from xtml_grammar.problem import Problem, Problems, Source
+from xtml_grammar.problem import Problem
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer

@@ -11,7 +11,7 @@ from xtml_grammar.format.definition import CALLS, Channel, Format
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import Delta, TurnMachine
-from xtml_grammar.problem import Problems, Source
+from xtml_grammar.parser.problems import Problems, Source
 from xtml_grammar.request import read_request
 
 if TYPE_CHECKING:
@@ -59,6 +59,23 @@ def parse(
 
         return parse_response(output, checked)
     return parse_channels(output, checked.format, checked.channels, tokenizer, stop_reason)
+
+
+def parse_choices(
+    output: Output,
+    request: Any = None,
+    *,
+    tokenizer: Tokenizer | None = None,
+    format: Format | None = None,
+    stop_reason: str | None = None,
+) -> list[Turn]:
+    """As `parse`, with a turn for each of a reply's `choices`."""
+    is_reply = isinstance(output, Mapping) and output.get("choices")
+    choices = output["choices"] if is_reply else [output]
+    return [
+        parse(choice, request, tokenizer=tokenizer, format=format, stop_reason=stop_reason)
+        for choice in choices
+    ]
 
 
 def parse_channels(

@@ -7,13 +7,15 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import SetupError, require
 from xtml_grammar.format.definition import Format, Profile
 from xtml_grammar.format.loader import default_format
+from xtml_grammar.tokenizer.ids import read_ids
 
 _RANKS_FILE, _CONFIG_FILE, _FAST_FILE = "tiktoken.model", "tokenizer_config.json", "tokenizer.json"
 _RUN = re.compile(r"\s+|\S+")
@@ -36,7 +38,7 @@ class Tokenizer:
         self.control_ids = frozenset(control_tokens.values())
         self.encode = encode
         """Text to ids. A control token's spelling stays ordinary text."""
-        self.encode_segment = lru_cache(8192)(lambda text: tuple(encode(text)))
+        self.encode_segment = bounded(8192)(lambda text: tuple(encode(text)))
         """`encode` for the short, recurring pieces of tags."""
 
     @classmethod
@@ -96,7 +98,13 @@ class Tokenizer:
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
-        return b"".join(self.tokens[token] for token in ids).decode(errors="replace")
+        ids, tokens = read_ids(ids), self.tokens
+        if ids and not 0 <= min(ids) <= max(ids) < len(tokens):
+            unknown = next(token for token in ids if not 0 <= token < len(tokens))
+            raise SetupError(
+                "ids", f"{unknown} is outside the vocabulary of {len(tokens):,} tokens"
+            )
+        return b"".join([tokens[token] for token in ids]).decode(errors="replace")
 
     @cached_property
     def _control_pattern(self) -> re.Pattern[str]:
@@ -104,7 +112,7 @@ class Tokenizer:
         return re.compile("(" + "|".join(map(re.escape, longest_first)) + ")")
 
 
-@cache
+@bounded(8)
 def _builtin(profile: Profile) -> Tokenizer:
     return _from_ranks({bytes([byte]): byte for byte in range(256)}, profile, {})
 
