@@ -39,7 +39,7 @@ def add_option_flags(parser: ArgumentParser, defaults: Mapping[str, Any] | None 
     for name, annotation in get_type_hints(Options, include_extras=True).items():
         if defaults is not None and name not in defaults:
             continue
-        kind, meta = get_args(annotation)
+        kind, *_, meta = get_args(annotation)
         default = getattr(standard, name) if defaults is None else defaults[name]
         settings: dict[str, Any]
         if get_origin(kind) is Literal:
