@@ -190,7 +190,7 @@ class Members(Node):
     # The members' positions in the order of their sorted keys.
     sorted_order: tuple[int, ...]
     # The most members whose subsets may be written out; a large schema lowers it.
-    width: int
+    width: int = 10
 
 
 @_node
