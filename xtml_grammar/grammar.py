@@ -110,7 +110,7 @@ class Grammar:
     def _repr_html_(self) -> str:
         from xtml_grammar.display.grammar import grammar_html
 
-        return grammar_html(self)
+        return grammar_html(self.root, [(t, s.node) for t, s in self.schemas], self.relaxations)
 
 
 def compile_request(

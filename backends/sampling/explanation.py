@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+from xtml_grammar.display.markup import element, page, table
 from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.grammar import compile_request
@@ -57,9 +58,23 @@ class Explanation:
         return "\n".join([*lines, self.verdict])
 
     def _repr_html_(self) -> str:
-        from xtml_grammar.display.text import explanation_html
-
-        return explanation_html(self)
+        tokens = [
+            element(
+                "span",
+                step.text,
+                kind=f"token {'fault' if not step.accepted else 'marker' * step.is_control}",
+                title=f"{step.allowed:,} allowed: {step.choices}",
+            )
+            for step in self.steps
+        ]
+        rows = [(n, repr(s.text), f"{s.allowed:,}", s.choices) for n, s in enumerate(self.steps)]
+        header = ("step", "token", "allowed", "such as")
+        return page(
+            element("div", *tokens, kind="turn"),
+            element("p", self.verdict),
+            "" if self.is_accepted else table(header, rows[-4:]),
+            element("details", element("summary", "Every step"), table(header, rows)),
+        )
 
 
 def explain(

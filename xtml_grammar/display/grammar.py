@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xtml_grammar import ir
 from xtml_grammar.display.markup import Html, element, page, table
 from xtml_grammar.errors import SetupError, brief, require
 from xtml_grammar.problem import printable
-
-if TYPE_CHECKING:
-    from xtml_grammar.grammar import Grammar
+from xtml_grammar.relaxation import Relaxation
 
 _MOST_DIAGRAMS, _MOST_BRANCHES, _WIDTH = 16, 12, 820
 _END_TAG_PARTS = 3
@@ -21,29 +19,31 @@ _OWN_DIAGRAM = ("call", "object", "array")
 _FIXED = (ir.Control, ir.Segment, ir.Literal)
 
 
-def grammar_html(grammar: Grammar) -> str:
+def grammar_html(
+    root: ir.Node, schemas: list[tuple[str | None, ir.Node]], relaxations: list[Relaxation]
+) -> str:
     try:
-        diagrams = list(_Diagrams(grammar).draw())
+        diagrams = list(_Diagrams(root, schemas).draw())
     except SetupError as error:
         diagrams = [element("p", f"No diagrams: {error.reason}")]
     rows = [
         (r.tool, r.pointer, r.keyword, r.reason, element("span", r.effect, kind=r.effect))
-        for r in grammar.relaxations
+        for r in relaxations
     ]
     header = ("tool", "pointer", "keyword", "relaxation on xgrammar", "effect")
     return page(*diagrams, table(header, rows) if rows else element("p", "No relaxations."))
 
 
 class _Diagrams:
-    def __init__(self, grammar: Grammar) -> None:
+    def __init__(self, root: ir.Node, schemas: list[tuple[str | None, ir.Node]]) -> None:
         self.railroad = require("railroad", "notebook")
         self.titles = {
-            schema.node: "answer" if tool is None else f"arguments of {brief(tool, 40)}"
-            for tool, schema in reversed(grammar.schemas)
+            node: "answer" if tool is None else f"arguments of {brief(tool, 40)}"
+            for tool, node in reversed(schemas)
         }
         self.rules: dict[str, ir.Node] = {}
         self.names: dict[ir.Node, str] = {}
-        self.queue: list[tuple[str, ir.Node]] = [("turn", grammar.root)]
+        self.queue: list[tuple[str, ir.Node]] = [("turn", root)]
 
     def draw(self) -> Iterator[Html]:
         for number, (name, body) in enumerate(self.queue):

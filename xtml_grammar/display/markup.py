@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Sequence
-from functools import cache
 from importlib import resources
+from itertools import islice
 
+from xtml_grammar.caching import bounded
 from xtml_grammar.problem import printable
 
 MOST_ROWS = 200
@@ -20,27 +21,33 @@ def text(value: object) -> Html:
     return value if isinstance(value, Html) else Html(html.escape(printable(str(value), "\n\t")))
 
 
-def element(tag: str, *content: object, kind: str = "", title: str = "") -> Html:
-    attributes = "".join(f' {n}="{text(v)}"' for n, v in (("class", kind), ("title", title)) if v)
-    return Html(f"<{tag}{attributes}>{''.join(map(text, content))}</{tag}>")
+def element(tag: str, *content: object, kind: str = "", **attributes: object) -> Html:
+    """`kind` is the class. An underscore in an attribute's name is written as a hyphen."""
+    named = {"class": kind, **attributes}.items()
+    written = "".join(f' {n.replace("_", "-")}="{text(v)}"' for n, v in named if v != "")
+    return Html(f"<{tag}{written}>{''.join(map(text, content))}</{tag}>")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
+def table(
+    header: Sequence[object], rows: Iterable[Sequence[object]], most_rows: int = MOST_ROWS
+) -> Html:
     def row(cells: Sequence[object], tag: str) -> Html:
         return element("tr", *(element(tag, "" if cell is None else cell) for cell in cells))
 
-    listed = list(rows)
-    shown = [row(cells, "td") for cells in listed[:MOST_ROWS]]
-    shown += [row([f"and {len(listed) - MOST_ROWS:,} more"], "td")] * (len(listed) > MOST_ROWS)
+    remaining = iter(rows)
+    shown = [row(cells, "td") for cells in islice(remaining, most_rows)]
+    if left_out := sum(1 for _ in remaining):
+        shown.append(element("tr", element("td", f"and {left_out:,} more", colspan=len(header))))
     return element("table", element("thead", row(header, "th")), element("tbody", *shown))
 
 
-@cache
+@bounded(1)
 def _style() -> Html:
     sheet = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     return Html(f"<style>{sheet}</style>")
 
 
 def page(*content: object) -> str:
+    """What `_repr_html_` returns: the content, and the style sheet that it needs."""
     # The last two classes keep MathJax from reading `$` in users' text.
     return str(element("div", _style(), *content, kind="xtml tex2jax_ignore mathjax_ignore"))
