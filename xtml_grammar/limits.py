@@ -41,6 +41,11 @@ class Budget:
         if self.spent > self.steps:
             raise TooComplex
 
+    def raise_if_exhausted(self) -> None:
+        """After catching TooComplex: pass it on if this budget ran out, and not a smaller one."""
+        if self.spent > self.steps:
+            raise TooComplex
+
     def spend_once(self, work: object, steps: int) -> None:
         """For cached work, which costs the same whether or not it is in the cache yet."""
         if work not in self._paid_for:

@@ -67,7 +67,7 @@ class ObjectCompiler:
                 if len(regions) > _MOST_KEY_REGIONS:
                     raise TooComplex
         except TooComplex:
-            self.values.budget.spend(0)
+            self.values.budget.raise_if_exhausted()
             self.lose("patternProperties", "splits the keys in too many ways")
             regions = [KeyRule(ir.ANY_TEXT, ANY)]
         return [KeyRule(ir.intersection(keys, undeclared), term) for keys, term, _ in regions]
@@ -159,7 +159,7 @@ class ObjectCompiler:
                 return ir.NOTHING
             self.values.afford_keys(region.keys)
         except TooComplex:
-            self.values.budget.spend(0)
+            self.values.budget.raise_if_exhausted()
             self.lose("patternProperties", "has too many keys to tell others from", BLOCKS)
             return ir.NOTHING
         return self.values.key_text(

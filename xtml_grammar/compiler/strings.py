@@ -37,7 +37,7 @@ def text_node(
             node = _checked(ir.Text(language, low, high, encoding), markers, budget, losses)
             return node, losses
         except TooComplex:
-            budget.spend(0)  # raises again if it is the whole schema's budget that ran out
+            budget.raise_if_exhausted()
             losses.append(Loss("pattern", "needs too large an automaton", ADMITS))
             parts = parts[:-1]
 

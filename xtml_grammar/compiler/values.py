@@ -138,7 +138,7 @@ class Values:
             self.mark(node, pointer, shape.origins)
             return node
         except TooComplex:
-            self.budget.spend(0)
+            self.budget.raise_if_exhausted()
         self.lose(
             Loss("multipleOf", "needs too large an automaton", ADMITS), pointer, shape.origins
         )
