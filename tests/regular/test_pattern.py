@@ -1,3 +1,6 @@
+import itertools
+import re
+
 import pytest
 
 from xtml_grammar.limits import Budget
@@ -22,7 +25,7 @@ def matches(pattern, word):
         ("^[^]$", "\n", True),
         ("[]", "a", False),
         (r"^[\w-.]+$", "a-.", True),
-        ("^a{,2}}]$", "a{,2}}]", True),
+        ("^a{x}}]$", "a{x}}]", True),
         (r"^(?<year>\d+?)\p{Script=Greek}$", "1α", True),
     ],
 )
@@ -32,8 +35,65 @@ def test_ecma_262_semantics(pattern, word, found):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["(", ")", "[a", "*", "a{2,1}", "[b-a]", r"\1", r"\Z", "(?i)a", "(?<!a)", r"\p{No_Such}", "\\"],
+    [
+        "(",
+        ")",
+        "[a",
+        "*",
+        "a{2,1}",
+        "[b-a]",
+        r"\1",
+        "(?<!a)",
+        "(?P<a>x)(?P=a)",
+        "(?>a)",
+        "(ab)++",
+        "(?L)a",
+        "(?)",
+        r"\N{no such}",
+        r"\G",
+        r"\p{No_Such}",
+        "\\",
+    ],
 )
 def test_malformed_and_irregular_patterns(pattern):
     with pytest.raises(PatternError):
         parse_pattern(pattern)
+
+
+PYTHON = [
+    r"^[a-z]+\Z",
+    r"\Aa|b\Z",
+    r"(?P<first>a)(?#then)b",
+    r"(?i)\A[a-k]b\Z",
+    r"(?i)\A[^k]b",
+    r"(?ia)\Ak",
+    r"\A(?i:a(?-i:b))b?\Z",
+    r"(?i)é",
+    r"(?s)a.b",
+    r"(?m)^b$",
+    r"(?m)a$\n^",
+    "(?x) \\A a + [ ]? # a comment\n b \\Z",
+    r"(?u)\A\w\d?\Z",
+    r"\Aa{,2}b{,}\Z",
+    r"\A[]a]+\Z",
+    r"\A[^]a]\Z",
+    r"\A[][]",
+    r"\A\141\U00000062|\N{LATIN SMALL LETTER E WITH ACUTE}|\012",
+    r"\Aa*+[ab]",
+    r"\Aa{1,2}+a",
+]
+
+
+@pytest.mark.parametrize("pattern", PYTHON)
+@pytest.mark.filterwarnings("ignore:Possible nested set")
+def test_python_spellings_mean_what_they_mean_in_python(pattern):
+    stepper = Stepper(search_language(pattern), Budget(10**6))
+    for length in range(4):
+        for word in map("".join, itertools.product("aAbBk\u212aéÉ1\n ]", repeat=length)):
+            assert stepper.matches(word) == bool(re.search(pattern, word)), word
+
+
+def test_spellings_of_rust_and_go():
+    assert matches(r"^[[:alpha:][:digit:]]+\pL\x{41}\z", "a1éA")
+    assert not matches(r"^[[:alpha:]]+$", "a]")
+    assert matches("^[^][a-z]$", "]a")

@@ -1,7 +1,11 @@
 """Steps through a regular language one character at a time, by derivatives.
 
+The derivative of a language by a character is what may still follow that character: by `a`, the
+derivative of `ab|ac*|b` is `b|c*`. Each distinct derivative is a state of an automaton, so
+nothing backtracks, and intersections, complements and lookaheads need no special construction.
+
 Characters that the language never tells apart form an atom, and a set of atoms is a bit mask.
-A term is the rest of a match, interned as an int. Nothing backtracks, and all work is budgeted.
+A term is a derivative, interned as an int. All work is budgeted.
 """
 
 from __future__ import annotations
@@ -16,10 +20,13 @@ from xtml_grammar.limits import Budget, TooComplex
 
 DEAD, DONE, ANYTHING = 0, 1, 2
 # What came before the current position: anchors depend on it.
-START, AFTER_WORD, AFTER_OTHER = range(3)
+START, AFTER_WORD, AFTER_LINE_BREAK, AFTER_OTHER = range(4)
+# What `^` means under the multi-line flag.
+LINE_START = ir.Anchor("line start")
+_LINE_BREAK = charset.of("\n")
 
 
-class Step(NamedTuple):
+class Derivatives(NamedTuple):
     accepting: bool
     # The next term for each mask. The masks are disjoint.
     moves: dict[int, int]
@@ -64,24 +71,29 @@ class Stepper:
         sets += map(charset.of, sorted(letters))
         has_boundaries = any(type(node) is ir.Anchor and node.kind in "bB" for node in nodes)
         sets += [charset.WORD] if has_boundaries else []
+        has_lines = LINE_START in nodes
+        sets += [_LINE_BREAK] if has_lines else []
         self.atoms = Atoms(sets, budget)
         self._budget = budget
         self._all = self.atoms.masks[charset.ALL]
         self._word = self.atoms.masks[charset.WORD] if has_boundaries else 0
+        self._line_break = self.atoms.masks[_LINE_BREAK] if has_lines else 0
+        others = ~(self._word | self._line_break)
+        contexts = {AFTER_WORD: self._word, AFTER_LINE_BREAK: self._line_break, AFTER_OTHER: others}
+        self._contexts = [(part, context) for context, part in contexts.items() if part]
         self._terms: list[tuple[Any, ...]] = [("or", frozenset()), ("done",), ("anything",)]
         self._numbers = {term: number for number, term in enumerate(self._terms)}
-        self._steps: dict[tuple[int, int], Step | None] = {}
-        has_start = ir.Anchor("^") in nodes
+        self._steps: dict[tuple[int, int], Derivatives | None] = {}
+        has_start = has_lines or ir.Anchor("^") in nodes
         self.start = (self._then(language, DONE), START if has_start else AFTER_OTHER)
 
     def advance(self, state: tuple[int, int]) -> tuple[bool, list[tuple[int, tuple[int, int]]]]:
         """Whether a state accepts, and its edges as pairs of a mask and the next state."""
         accepting, moves = self._step(*state)
-        contexts = ((self._word, AFTER_WORD), (~self._word, AFTER_OTHER))
         return accepting, [
             (mask & part, (term, context))
             for term, mask in moves.items()
-            for part, context in contexts
+            for part, context in self._contexts
             if mask & part
         ]
 
@@ -92,6 +104,7 @@ class Stepper:
             moves = self._step(term, context).moves
             term = next((after for after, mask in moves.items() if mask & bit), DEAD)
             context = AFTER_WORD if bit & self._word else AFTER_OTHER
+            context = AFTER_LINE_BREAK if bit & self._line_break else context
             if term in (DEAD, ANYTHING):
                 break
         return self._step(term, context).accepting
@@ -121,10 +134,10 @@ class Stepper:
 
     def _negate(self, term: int) -> int:
         if term in (DEAD, ANYTHING):
-            return ANYTHING - term
+            return ANYTHING if term == DEAD else DEAD
         return self._intern("not", term)
 
-    def _step(self, term: int, context: int) -> Step:
+    def _step(self, term: int, context: int) -> Derivatives:
         if (term, context) not in self._steps:
             self._steps[term, context] = None
             self._steps[term, context] = self._derive(term, context)
@@ -133,13 +146,13 @@ class Stepper:
             raise TooComplex
         return step
 
-    def _derive(self, term: int, context: int) -> Step:
+    def _derive(self, term: int, context: int) -> Derivatives:
         match self._terms[term]:
             case ("not", inner):
                 accepting, moves = self._step(inner, context)
                 total = moves | {DEAD: self._all & ~sum(moves.values())}
                 edges = [(mask, self._negate(after)) for after, mask in total.items()]
-                return Step(not accepting, self._disjoint(edges))
+                return Derivatives(not accepting, self._disjoint(edges))
             case ("and", parts):
                 steps = [self._step(part, context) for part in sorted(parts)]
                 edges = [(self._all, ANYTHING)]
@@ -151,10 +164,10 @@ class Stepper:
                         for also, other in step.moves.items()
                         if mask & other
                     ]
-                return Step(all(step.accepting for step in steps), self._disjoint(edges))
+                return Derivatives(all(step.accepting for step in steps), self._disjoint(edges))
         return self._closure(term, context)
 
-    def _closure(self, root: int, context: int) -> Step:
+    def _closure(self, root: int, context: int) -> Derivatives:
         """Follow every move that consumes nothing. Anchors narrow what may come next."""
         accepting = False
         edges: list[tuple[int, int]] = []
@@ -194,13 +207,16 @@ class Stepper:
                 step = self._step(term, context)
                 accepting |= may_end and step.accepting
                 edges += [(allowed & mask, after) for after, mask in step.moves.items()]
-        return Step(accepting, self._disjoint(edges))
+        return Derivatives(accepting, self._disjoint(edges))
 
     def _pass_anchor(self, kind: str, context: int, rest: int, visit: Callable[..., None]) -> None:
         if kind == "$":
             visit(rest, 0)
         elif kind == "^":
             if context == START:
+                visit(rest)
+        elif ir.Anchor(kind) is LINE_START:
+            if context in (START, AFTER_LINE_BREAK):
                 visit(rest)
         elif (kind == "b") == (context == AFTER_WORD):
             visit(rest, ~self._word)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 from xtml_grammar import charset, ir
+from xtml_grammar.caching import bounded
 
 _DIGITS = "0123456789abcdef"
 
 
-@cache
+@bounded(512)
 def digit(low: int, high: int) -> ir.Node:
     digits = _DIGITS[low : high + 1] if low <= high else ""
     return ir.chars(charset.of(digits + digits.upper()))
