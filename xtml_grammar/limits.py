@@ -25,6 +25,10 @@ MAX_ARTIFACT_BYTES = 8_000_000
 # xgrammar's compile time grows with its states times its rules: this is about 20 seconds.
 MAX_STATES_TIMES_RULES = 10**9
 
+MAX_VALIDATION_STEPS = 2_000_000
+MAX_VIOLATIONS = 100
+MAX_REPORT_ROWS = 1000
+
 
 class TooComplex(Exception):
     """A budget ran out. Whoever catches this relaxes a keyword or refuses the request."""

@@ -30,20 +30,20 @@ BEYOND = {
     "minLength": {"minLength": 5000},
     "pattern": {"pattern": IRREGULAR},
     "uniqueItems": {"items": {"enum": list(range(12))}, "uniqueItems": True},
-    **dict.fromkeys(
-        ("contains", "minContains", "maxContains"),
-        {"contains": STRING, "minContains": 900, "maxContains": 999},
-    ),
+    **{
+        keyword: {"contains": STRING, "minContains": 900, "maxContains": 999}
+        for keyword in ("contains", "minContains", "maxContains")
+    },
     "properties": members(**dict.fromkeys("abcdefg", INTEGER)),
-    **dict.fromkeys(
-        ("patternProperties", "additionalProperties"),
-        {"patternProperties": {IRREGULAR: False}, "additionalProperties": False},
-    ),
+    **{
+        keyword: {"patternProperties": {IRREGULAR: False}, "additionalProperties": False}
+        for keyword in ("patternProperties", "additionalProperties")
+    },
     "propertyNames": {"propertyNames": {"pattern": "a.{30}b"}},
-    **dict.fromkeys(
-        ("minProperties", "maxProperties"),
-        {"required": list("abcdefghi"), "minProperties": 50, "maxProperties": 900},
-    ),
+    **{
+        keyword: {"required": list("abcdefghi"), "minProperties": 50, "maxProperties": 900}
+        for keyword in ("minProperties", "maxProperties")
+    },
     "dependencies": {"dependencies": {f"a{n}": [f"b{n}"] for n in range(8)}},
     "dependentRequired": {"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(8)}},
     "dependentSchemas": {"dependentSchemas": {f"a{n}": {"required": [f"b{n}"]} for n in range(8)}},
@@ -53,9 +53,10 @@ BEYOND = {
         "anyOf": either("x", "y") + either("z", "w"),
     },
     "oneOf": {"oneOf": [{"uniqueItems": True}, {"minItems": 1}]},
-    **dict.fromkeys(
-        ("if", "then", "else"), {"if": {"pattern": IRREGULAR}, "then": False, "else": True}
-    ),
+    **{
+        keyword: {"if": {"pattern": IRREGULAR}, "then": False, "else": True}
+        for keyword in ("if", "then", "else")
+    },
     "not": {"not": {"uniqueItems": True}},
     "unevaluatedProperties": {"anyOf": [members(a=INTEGER), {}], "unevaluatedProperties": False},
     "unevaluatedItems": {"contains": STRING, "unevaluatedItems": False},

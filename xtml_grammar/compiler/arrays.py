@@ -32,7 +32,9 @@ def array_items(shape: Array, values: Values, pointer: str) -> ir.Node:
     shape = _trimmed(shape, values)
     while shape.unique or shape.contains:
         try:
-            return _tracked(shape, values, pointer)
+            machine = _tracked(shape, values, pointer)
+            values.enforced.setdefault(machine, shape)
+            return machine
         except TooComplex:
             values.budget.spend(_TRACKING_STEPS)
         if shape.unique:

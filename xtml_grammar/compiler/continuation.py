@@ -175,7 +175,5 @@ def _others(node: ir.Members, used: int) -> ir.Node:
     places = {old: new for new, old in enumerate(kept)}
     order = tuple(places[i] for i in node.sorted_order if i in places)
     at_least = max(least, 1) if least > needed or not needed else 0
-    more = ir.sequence(
-        node.separator, ir.Members(members, node.separator, at_least, most, order, node.width)
-    )
+    more = ir.sequence(node.separator, ir.Members(members, node.separator, at_least, most, order))
     return more if needed or least else ir.optional(more)

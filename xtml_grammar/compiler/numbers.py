@@ -8,7 +8,6 @@ from fractions import Fraction
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.lexemes import (
-    AFTER_VALUE,
     FRACTION_DIGITS,
     INTEGER_DIGITS,
     LARGEST_EXPONENT,
@@ -62,7 +61,7 @@ def _size(node: ir.Node) -> int:
 
 
 def _named(body: ir.Node) -> ir.Node:
-    return ir.rule("number", ir.lexeme(body), AFTER_VALUE)
+    return ir.rule("number", ir.lexeme(body))
 
 
 def _closed_bounds(shape: Number) -> tuple[Rational | None, Rational | None]:

@@ -148,8 +148,7 @@ class ObjectCompiler:
             return ir.EMPTY
         most = None if most is not None and most >= len(members) and not endless else most
         order = (*sorted(range(len(keys)), key=keys.__getitem__), *range(len(keys), len(members)))
-        width = values.subset_width(len(keys), fewest)
-        node = ir.Members(tuple(members), spelling.separator, least, most, order, width)
+        node = ir.Members(tuple(members), spelling.separator, least, most, order)
         values.mark(node, self.pointer, shape.origins)
         return node
 

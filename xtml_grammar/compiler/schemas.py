@@ -20,7 +20,7 @@ from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.schema.dialect import upgrade
 from xtml_grammar.schema.document import TRUE, Document
 from xtml_grammar.schema.normalize import Normalizer, unenforced
-from xtml_grammar.schema.shapes import Term, term_of
+from xtml_grammar.schema.shapes import Array, Number, Term, term_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,9 @@ class CompiledSchema:
     sites: dict[ir.Node, list[Site]] = field(repr=False)
     fault: str | None
     steps: int
+    # For showing the grammar: the schema's text, and what each number and counted array enforces.
+    source: bytes = field(default=b"", repr=False)
+    shapes: dict[ir.Node, Number | Array] = field(default_factory=dict, repr=False)
 
 
 def settings_of(format: Format, options: Options) -> Settings:
@@ -44,7 +47,7 @@ def compile_schema(
 ) -> CompiledSchema:
     """With an envelope the schema describes a call's arguments; without, a JSON answer."""
     name = hashlib.blake2b(data + repr((settings, not envelope)).encode(), digest_size=7)
-    job: Any = (settings, envelope, spelled, f"ref_{name.hexdigest()}")
+    job: Any = (settings, envelope, spelled, data, f"ref_{name.hexdigest()}")
     document = upgrade(data, place)
     budget = Budget(limits.MAX_SCHEMA_STEPS + 60 * document.size)
     budget.spend(len(data) // 64)
@@ -55,7 +58,7 @@ def compile_schema(
     except TooComplex:
         anything = _compile(document._replace(root=TRUE), Budget(budget.steps), *job)
         notes = tuple(unenforced(document.root, "the schema is too complex to enforce"))
-        return CompiledSchema(anything.node, "", notes, {}, document.fault, budget.steps)
+        return CompiledSchema(anything.node, "", notes, {}, document.fault, budget.steps, data)
 
 
 def _compile(
@@ -64,6 +67,7 @@ def _compile(
     settings: Settings,
     envelope: Envelope | None,
     spelled: bool,
+    data: bytes,
     name: str,
 ) -> CompiledSchema:
     normalizer = Normalizer(document, budget)
@@ -83,5 +87,12 @@ def _compile(
                 dead[term] = values.why(term) if empty else "it has to contain itself without end"
     node = body if body is ir.NOTHING else unit
     return CompiledSchema(
-        node, why, tuple(values.notes), values.sites, document.fault, budget.spent
+        node,
+        why,
+        tuple(values.notes),
+        values.sites,
+        document.fault,
+        budget.spent,
+        data,
+        values.enforced,
     )

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import NamedTuple
 
 from xtml_grammar import ir, limits
+from xtml_grammar.caching import bounded
 from xtml_grammar.compiler.arrays import array_items
 from xtml_grammar.compiler.numbers import number_node
 from xtml_grammar.compiler.objects import ObjectCompiler
 from xtml_grammar.compiler.strings import json_string, text_node
 from xtml_grammar.errors import brief
 from xtml_grammar.format.definition import Markers
-from xtml_grammar.format.lexemes import AFTER_VALUE, COLON, COMMA
+from xtml_grammar.format.lexemes import COLON, COMMA
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.relaxation import ADMITS, Loss, Origin, Relaxation, place
@@ -24,8 +24,6 @@ _CONSTANTS = {None: "null", True: "true", False: "false"}
 _QUOTE = ir.literal('"')
 # Values nested deeper are compiled later, behind a reference, to keep the stack shallow.
 _INLINE_DEPTH = 10
-# The widest subsets to write out, while a schema has used fewer subset edges than this.
-_WIDTHS = ((12_000, 10), (24_000, 6), (36_000, 4))
 
 Site = tuple[str, tuple[Origin, ...]]
 
@@ -56,6 +54,7 @@ class Values:
         self.closes_objects = settings.closes_objects
         self.notes: dict[Relaxation, None] = {}
         self.sites: dict[ir.Node, list[Site]] = {}
+        self.enforced: dict[ir.Node, Number | Array] = {}
         self.references: dict[Term, ir.Reference] = {}
         self.bare_integers = document.bare_integers
         self._name = name
@@ -64,7 +63,6 @@ class Values:
         self._nodes: dict[Term, ir.Node] = dict.fromkeys(dead, ir.NOTHING)
         self._failures = dict(dead)
         self._open: set[Term] = set()
-        self._subset_edges = 0
         self._key_texts: set[ir.Node] = set()
         self._key_states: dict[ir.Node, int] = {}
 
@@ -87,7 +85,7 @@ class Values:
             self._open.remove(term)
         node = ir.choice(*options)
         if not isinstance(node, ir.Rule):
-            node = ir.rule("value", node, AFTER_VALUE)
+            node = ir.rule("value", node)
         self._nodes[term] = self.explained(term, node)
         return node
 
@@ -120,13 +118,9 @@ class Values:
             return self.number(shape, pointer)
         if isinstance(shape, Array):
             items = array_items(shape, self, pointer)
-            return ir.rule(
-                "array", ir.sequence(ir.literal("["), items, ir.literal("]")), AFTER_VALUE
-            )
+            return ir.rule("array", ir.sequence(ir.literal("["), items, ir.literal("]")))
         members = ObjectCompiler(shape, self, pointer).members(self)
-        return ir.rule(
-            "object", ir.sequence(ir.literal("{"), members, ir.literal("}")), AFTER_VALUE
-        )
+        return ir.rule("object", ir.sequence(ir.literal("{"), members, ir.literal("}")))
 
     def constant(self, text: str) -> ir.Node:
         self.budget.spend_on_constant(text)
@@ -136,6 +130,7 @@ class Values:
         try:
             node = number_node(shape, self.bare_integers, self.budget)
             self.mark(node, pointer, shape.origins)
+            self.enforced.setdefault(node, shape)
             return node
         except TooComplex:
             self.budget.raise_if_exhausted()
@@ -143,7 +138,7 @@ class Values:
             Loss("multipleOf", "needs too large an automaton", ADMITS), pointer, shape.origins
         )
         step = 1 if shape.step and shape.step.denominator == 1 else None
-        return number_node(shape._replace(step=step, not_steps=()), self.bare_integers, self.budget)
+        return self.number(shape._replace(step=step, not_steps=()), pointer)
 
     def text(self, shape: String, encoding: ir.Encoding, pointer: str) -> ir.Node:
         markers, _, length_limit = self.settings
@@ -209,23 +204,16 @@ class Values:
         last = self._last_failure
         return last if isinstance(last, str) else f"no value fits at {brief(pointer_of(last))}"
 
-    def subset_width(self, members: int, required: int) -> int:
-        width = next((width for edges, width in _WIDTHS if self._subset_edges < edges), 2)
-        tracked = members if members <= min(width, 6) else required if required <= width else 0
-        self._subset_edges += tracked << tracked >> 1
-        self.budget.spend(tracked << tracked)
-        return width
-
 
 def pointer_of(term: Term) -> str:
     return term[0].schema.pointer if term else ""
 
 
 def quoted(text: ir.Node) -> ir.Node:
-    return ir.rule("string", ir.lexeme(ir.sequence(_QUOTE, text, _QUOTE)), AFTER_VALUE)
+    return ir.rule("string", ir.lexeme(ir.sequence(_QUOTE, text, _QUOTE)))
 
 
-@cache
+@bounded(16)
 def any_json(markers: Markers) -> ir.Node:
     """Any JSON value. Every schema shares this one."""
     document = Document(TRUE, 0, False, None)
