@@ -1,1 +1,1 @@
-"""Data only: the definition, the JSON lexemes and K3's profile."""
+"""Data only: the definition, the profiles, the JSON lexemes and the template's logic."""

@@ -5,15 +5,13 @@ from __future__ import annotations
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import Element, Format
-from xtml_grammar.regular.pattern import parse_pattern
-from xtml_grammar.schema.document import TYPES
 
 
 class Envelope:
     def __init__(self, format: Format) -> None:
         self.format = format
         self.open, self.close, self.sep, _ = map(ir.Control, format.markers)
-        self.any_index = ir.lexeme(parse_pattern(format.index_pattern))
+        self.any_index = ir.lexeme(format.index.language)
         before_tool, before_index, after_index = self._around_holes(format.call)
         self.call_start = ir.rule("call_start", before_tool)
         self._around_index = before_index, after_index
@@ -23,8 +21,8 @@ class Envelope:
         self.argument_start = ir.rule("argument_start", before_key)
         self.before_type = ir.rule("type_is", before_type)
         self.types = {
-            name: ir.rule(f"type_{name}", ir.sequence(ir.Segment(name), after_type))
-            for name in TYPES
+            kind: ir.rule(f"type_{kind}", ir.sequence(ir.Segment(format.escape(name)), after_type))
+            for kind, name in format.type_names.items()
         }
         self.argument_end = self.end_tag(format.argument)
         # The rest of an argument whose schema is only a type, which is the same in every tool.
@@ -38,7 +36,8 @@ class Envelope:
         return self._around_holes(element)[0]
 
     def end_tag(self, element: Element) -> ir.Node:
-        return ir.rule("end_tag", ir.sequence(self.close, ir.Segment(element.tag), self.sep))
+        name = ir.Segment(self.format.end_name(element))
+        return ir.rule("end_tag", ir.sequence(self.close, name, self.sep))
 
     def spells_marker(self, text: str) -> bool:
         return self.format.marker_pattern.search(text) is not None

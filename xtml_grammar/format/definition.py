@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from xtml_grammar.format.body import Body
+from xtml_grammar.format.profile import Profile as Profile
+
 REASONING, CONTENT, CALLS = "reasoning_content", "content", "tool_calls"
+JSON_TYPES = ("string", "number", "boolean", "null", "object", "array")
 
 
 class Markers(NamedTuple):
@@ -36,32 +40,34 @@ class Element:
 
 
 @dataclass(frozen=True, eq=False)
-class Channel(Element):
-    field: str
-    optional: bool
+class Message(Element):
+    """A message that holds only text, which is every kind but an assistant's."""
 
-
-class Wording(NamedTuple):
-    """An option message: its type, and its text around the one place that varies."""
-
-    type: str
-    before: str
-    after: str
+    body: Body
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
-    control_tokens: dict[str, int]
-    ranks: int
-    size: int
-    pattern: str
-    longest_text: int
-    longest_run: int
-    efforts: dict[str, str]
-    default_effort: str
-    options: dict[str, Wording]
-    attribute_escapes: tuple[tuple[str, str], ...]
-    image_placeholder: str
+class Channel(Element):
+    field: str
+    optional: bool
+    # The channel for calls holds no text; `Format.call_count` describes it.
+    body: Body
+
+
+class Count(NamedTuple):
+    """How many calls a channel holds."""
+
+    least: int
+    most: int | None
+
+    def admits(self, calls: int) -> bool:
+        return self.least <= calls and (self.most is None or calls <= self.most)
+
+    def __str__(self) -> str:
+        if self.most is None:
+            return f"{self.least} or more calls"
+        counts = self.most if self.least == self.most else f"{self.least} to {self.most}"
+        return f"{counts} call{'s' * (counts != 1)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +81,39 @@ class Format:
     lead: str
     equals: str
     quote: str
-    index_pattern: str
-    option: Element
-    system: Element
-    user: Element
+    # An end tag holds end_prefix + tag + end_suffix.
+    end_prefix: str
+    end_suffix: str
+    index: Body
+    # Each of JSON_TYPES, and its name in an argument's type attribute.
+    type_names: dict[str, str]
+    option: Message
+    # "system", "user" and each role that the definition adds.
+    roles: dict[str, Message]
     assistant: Element
-    result: Element
+    result: Message
     channels: tuple[Channel, ...]
+    call_count: Count
     call: Element
     argument: Element
     unsplit: Element
+
+    @property
+    def system(self) -> Message:
+        return self.roles["system"]
+
+    @property
+    def user(self) -> Message:
+        return self.roles["user"]
+
+    @property
+    def messages(self) -> tuple[Element, ...]:
+        return self.assistant, self.option, self.result, *self.roles.values()
+
+    @cached_property
+    def json_types(self) -> dict[str, str]:
+        """The JSON type for each name that a type attribute may have."""
+        return {name: json_type for json_type, name in self.type_names.items()}
 
     def channel(self, field: str) -> Channel:
         return next(channel for channel in self.channels if channel.field == field)
@@ -92,7 +121,7 @@ class Format:
     def turn_channels(self, thinking: bool) -> tuple[Channel, ...]:
         """The channels of a turn, from the one that a prompt opens."""
         channels = [c for c in self.channels if thinking or c.field != REASONING]
-        first = next(i for i, c in enumerate(channels) if self.is_required(c))
+        first = next(i for i, c in enumerate(channels) if self.is_required(c) or c.field == CONTENT)
         return tuple(channels[first:])
 
     @staticmethod
@@ -128,8 +157,12 @@ class Format:
         head = "".join(text or "…" for text, _ in self.head(element))
         return f"{self.markers.open}{head}{self.markers.sep}"
 
+    def end_name(self, element: Element) -> str:
+        """The one segment between an end tag's markers."""
+        return self.end_prefix + element.tag + self.end_suffix
+
     def end_text(self, element: Element) -> str:
-        return f"{self.markers.close}{element.tag}{self.markers.sep}"
+        return f"{self.markers.close}{self.end_name(element)}{self.markers.sep}"
 
     @cached_property
     def marker_pattern(self) -> re.Pattern[str]:

@@ -1,200 +1,221 @@
-"""Reads a definition and a profile into a `Format`. No other module sees a Lark tree."""
+"""Reads a definition and a profile into a `Format`.
+
+The reader starts at `start` and takes each rule in one of the forms that a `Format` can hold. Any
+other form, and any rule that it never reaches, is an error. So no edit goes unnoticed: `call~1..3`
+becomes the format's `call_count`, and `notes*` is refused with its line.
+"""
 
 from __future__ import annotations
 
 import os
-import tomllib
-from collections.abc import Iterator
-from dataclasses import fields
-from functools import cache
-from importlib import resources
-from pathlib import Path
-from typing import Any, NamedTuple
 
-from xtml_grammar.errors import DefinitionError
+from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import (
     CALLS,
     CONTENT,
     REASONING,
-    Attribute,
     Channel,
+    Count,
     Element,
     Format,
-    Markers,
-    Profile,
-    Wording,
+    Message,
 )
+from xtml_grammar.format.elements import read_element, read_tag_shape, refuse_lookalikes
+from xtml_grammar.format.notation import (
+    Alternatives,
+    Expression,
+    Name,
+    Notation,
+    Repeated,
+    alternatives_of,
+    items_of,
+    spell,
+)
+from xtml_grammar.format.profile import PACKAGED_PROFILES, Profile, load_profile, read_file
+from xtml_grammar.format.profile import packaged as packaged
+from xtml_grammar.format.profile import profile_for_model as profile_for_model
+from xtml_grammar.format.texts import TextReader, check_escapes, read_markers
 
-_HOLES: dict[str, list[str]] = {
-    "option": ["option"],
-    "system": ["name"],
-    "user": ["name"],
-    "assistant": ["name"],
-    "result": ["tool", "index"],
-    "call": ["tool", "index"],
-    "argument": ["key", "type"],
-    "unsplit": [],
-}
-_OPTIONS = ("tools", "more_tools", "effort", "required", "none", "json_object", "json_schema")
+_MESSAGES = ("option", "system", "user", "assistant", "result")
+_MESSAGE_HOLES = {"option": ("OPTION",), "result": ("TOOL INDEX", "INDEX TOOL")}
+_ROLE_HOLES = ("NAME?", "NAME", "")
+_USUAL_FIELDS = {"think": REASONING, "response": CONTENT, "tools": CALLS}
+# A message has these keys already, so a new channel can't fill them.
+_TAKEN_FIELDS = ("role", "name", "reasoning", "refusal", "function_call", "partial", "weight")
+_MOST_COUNTED_CALLS = 64
+
+# Constants, not a cache: whatever was read for one of these must keep fitting it.
+_packaged_formats: dict[str, Format] = {}
 
 
-def packaged(name: str) -> str:
-    return resources.files("xtml_grammar.grammars").joinpath(name).read_text(encoding="utf-8")
-
-
-@cache
 def default_format() -> Format:
     """Kimi K3's format."""
-    return load_format()
+    return _packaged_formats.get("k3") or load_format()
 
 
 def load_format(
     definition: str | os.PathLike[str] | None = None, profile: str | os.PathLike[str] | None = None
 ) -> Format:
-    """Load your own definition or profile; K3's stands in for the one that you leave out."""
-    source = _read(definition) if definition else packaged("xtml.lark")
-    settings = _read(profile) if profile else packaged("k3.toml")
-    return _Reader(source).format(_profile(settings))
+    """Load your own definition or profile; K3's stands in for the one that you leave out.
 
-
-def _read(path: str | os.PathLike[str]) -> str:
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise DefinitionError(os.fspath(path), str(error)) from None
-
-
-def _profile(text: str) -> Profile:
-    try:
-        data = tomllib.loads(text)
-        options = {}
-        for name in _OPTIONS:
-            before, _, after = data["options"][name]["text"].partition("{}")
-            options[name] = Wording(data["options"][name]["type"], before, after)
-        escapes = tuple((character, escaped) for character, escaped in data["attribute_escapes"])
-        tables: dict[str, Any] = data | {"options": options, "attribute_escapes": escapes}
-        vocabulary = tables.pop("vocabulary")
-        if data["default_effort"] not in data["efforts"].values():
-            raise ValueError("default_effort is none of the efforts that a prompt can state")
-        return Profile(**{f.name: (tables | vocabulary)[f.name] for f in fields(Profile)})
-    except KeyError as error:
-        raise DefinitionError("profile", f"lacks {error}") from None
-    except (TypeError, ValueError) as error:
-        raise DefinitionError("profile", str(error)) from None
-
-
-class _Symbol(NamedTuple):
-    """A literal, or the name of a rule or terminal; a template's use also has arguments."""
-
-    text: str
-    literal: bool = False
-    optional: bool = False
-    arguments: tuple[_Symbol, ...] = ()
+    `profile` is a path, or the name of a packaged profile: "k3" or "k3.1".
+    """
+    for name, given in (("definition", definition), ("profile", profile)):
+        if not isinstance(given, str | os.PathLike | None):
+            raise SetupError(name, f"must be a path, not {brief(given)}")
+    profile = profile or "k3"
+    if definition or not (isinstance(profile, str) and profile in PACKAGED_PROFILES):
+        source = read_file(definition) if definition else packaged("xtml.lark")
+        return _Reader(source, load_profile(profile)).format()
+    if profile not in _packaged_formats:
+        format = _Reader(packaged("xtml.lark"), load_profile(profile)).format()
+        _packaged_formats.setdefault(profile, format)
+    return _packaged_formats[profile]
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        from lark.exceptions import LarkError
-        from lark.load_grammar import load_grammar
-
-        try:
-            grammar, _ = load_grammar(source, "definition", [], False)  # type: ignore[no-untyped-call]
-        except (LarkError, OSError) as error:
-            raise DefinitionError("syntax", str(error)) from None
+    def __init__(self, source: str, profile: Profile) -> None:
+        check_escapes(profile)
         self.source = source
-        self.rules = {str(name): (names, tree) for name, names, tree, _ in grammar.rule_defs}
-        self.terminals = {str(name): tree for name, (tree, _) in grammar.term_defs}
+        self.profile = profile
+        self.notation = Notation(source)
+        self.markers = read_markers(self.notation, profile)
+        self.texts = TextReader(self.notation, self.markers, profile)
+        self.call_count = Count(1, None)
 
-    def format(self, profile: Profile) -> Format:
-        markers = Markers(*(self.terminal(name.upper()) for name in Markers._fields))
-        first = markers.open[0]
-        if any(m[0] != first or first in m[1:] or m[1:2] != markers.open[1:2] for m in markers):
-            reason = "must share their first two characters, and the first must not recur"
-            raise DefinitionError("markers", reason)
-        for marker in markers:
-            if marker not in profile.control_tokens:
-                raise DefinitionError("profile", f"has no id for the marker {marker}")
-        punctuation = [symbol.text for symbol in self.symbols("attribute") if symbol.literal]
-        if len(punctuation) != 3:
-            raise DefinitionError("attribute", "must be a literal, label, literal, value, literal")
-        lead, equals, quote = punctuation
-        elements = {name: self.element(name, holes)[0] for name, holes in _HOLES.items()}
-        return Format(
-            self.source,
-            profile,
-            markers,
-            lead,
-            equals,
-            quote,
-            self.terminal("INDEX"),
-            channels=self.channels(),
-            **elements,
+    def format(self) -> Format:
+        notation = self.notation
+        shape = read_tag_shape(notation, self.markers)
+        self.texts.check_fixed_holes()
+        messages = {rule: self.message(rule) for rule in self.start() if rule != "assistant"}
+        assistant, inside = read_element(notation, "assistant", ("NAME?",), is_message=True)
+        channels = self.channels(inside)
+        call, argument, unsplit = self.call()
+        outer: dict[str, Element] = {"assistant": assistant, **messages}
+        inner: dict[str, Element] = {"call": call, "argument": argument, "unsplit": unsplit}
+        refuse_lookalikes(notation, outer, inner | channels)
+        format = Format(
+            source=self.source,
+            profile=self.profile,
+            markers=self.markers,
+            **shape._asdict(),
+            index=self.texts.index(),
+            type_names=self.texts.type_names(),
+            option=messages["option"],
+            roles=self.roles(messages),
+            assistant=assistant,
+            result=messages["result"],
+            channels=tuple(channels.values()),
+            call_count=self.call_count,
+            call=call,
+            argument=argument,
+            unsplit=unsplit,
         )
+        self.check_fixed_values(format, outer | inner | channels)
+        notation.refuse_unused()
+        return format
 
-    def channels(self) -> tuple[Channel, ...]:
-        channels = []
-        for use in self.element("assistant", _HOLES["assistant"])[1]:
-            element, body = self.element(use.text, [])
-            if len(body) != 1 or body[0].literal or body[0].text not in self.rules:
-                raise DefinitionError(use.text, "must hold one rule, named after a message field")
-            channels.append(Channel(element.tag, element.attributes, body[0].text, use.optional))
-        fields = [channel.field for channel in channels]
-        if [f for f in fields if f in (REASONING, CONTENT, CALLS)] != [REASONING, CONTENT, CALLS]:
+    def start(self) -> list[str]:
+        """The rules of all messages."""
+        match self.notation["start"]:
+            case Repeated(item, 0, None):
+                choices = alternatives_of(item)
+                rules = [c.name for c in choices if isinstance(c, Name) and not c.arguments]
+                if len(rules) == len(choices) and set(_MESSAGES) <= set(rules):
+                    return list(dict.fromkeys([*_MESSAGES, *rules]))
+        form = f"`({' | '.join(_MESSAGES)})*`"
+        self.notation.refuse("start", f"must be {form}, with one more rule for each new role")
+
+    def message(self, rule: str) -> Message:
+        holes = _MESSAGE_HOLES.get(rule, _ROLE_HOLES)
+        element, inside = read_element(self.notation, rule, holes, is_message=True)
+        return Message(element.tag, element.attributes, self.texts.body(inside, rule))
+
+    def roles(self, messages: dict[str, Message]) -> dict[str, Message]:
+        """A request names a new role as its `role` attribute does, or else as its rule."""
+        roles = {"system": messages["system"], "user": messages["user"]}
+        label = next((a.name for a in roles["user"].attributes if a.value), "role")
+        for rule, message in messages.items():
+            if rule not in _MESSAGES:
+                values = (a.value for a in message.attributes if a.name == label and a.value)
+                role = next(values, rule)
+                if role in (*roles, "assistant", "tool", "function"):
+                    self.notation.refuse(rule, f"needs a role of its own; `{role}` is taken")
+                roles[role] = message
+        return roles
+
+    def channels(self, inside: Expression) -> dict[str, Channel]:
+        refuse = self.notation.refuse
+        channels: dict[str, Channel] = {}
+        for use in items_of(inside):
+            match use:
+                case Name(rule, ()) | Repeated(Name(rule, ()), 0, 1) if rule not in channels:
+                    channels[rule] = self.channel(rule, isinstance(use, Repeated))
+                case _:
+                    allowed = "each channel once, as `name` or `name?`, since it fills one field"
+                    refuse("assistant", f"can't hold {spell(use)}; it holds {allowed}")
+        fields = [channel.field for channel in channels.values()]
+        for position, (rule, field) in enumerate(zip(channels, fields, strict=True)):
+            if field in (*_TAKEN_FIELDS, "tools", *fields[:position]):
+                refuse(rule, f"the field `{field}` is taken; hold a rule with another name")
+        usual = list(_USUAL_FIELDS.values())
+        if [field for field in fields if field in usual] != usual:
             reason = f"needs channels for {REASONING}, {CONTENT} and {CALLS}, in this order"
-            raise DefinitionError("assistant", reason)
-        if not len(fields) == len(set(fields)) == len({channel.tag for channel in channels}):
-            raise DefinitionError("assistant", "two channels share a tag or a field")
-        if channels[fields.index(CONTENT)].optional:
-            raise DefinitionError("assistant", f"the channel for {CONTENT} can't be optional")
-        return tuple(channels)
+            refuse("assistant", f"{reason}; the rule inside a channel names its field")
+        first = next(iter(channels.values()))
+        if first.optional and first.field != REASONING:
+            reason = "the prompt opens the first channel, so a new one there can't be optional"
+            refuse("assistant", f"{reason}; require it, or put it after the reasoning")
+        return channels
 
-    def element(self, rule: str, holes: list[str]) -> tuple[Element, list[_Symbol]]:
-        """The element that a rule declares, and the symbols of its body."""
-        symbols = [symbol for symbol in self.symbols(rule) if symbol != _Symbol("END")]
-        if symbols[:1] != [_Symbol("OPEN")] or _Symbol("SEP") not in symbols[2:]:
-            raise DefinitionError(rule, 'must start with OPEN "tag", its attributes and SEP')
-        tag, separator = symbols[1], symbols.index(_Symbol("SEP"))
-        if not tag.literal or symbols[-1] != _Symbol("close", arguments=(tag,)):
-            raise DefinitionError(rule, f'must end with close{{"{tag.text}"}}')
-        attributes = []
-        for use in symbols[2:separator]:
-            if use.text != "attribute":
-                raise DefinitionError(rule, f"has {use.text} where an attribute belongs")
-            label, filling = use.arguments
-            fixed, hole = (filling.text, None) if filling.literal else (None, filling.text.lower())
-            attributes.append(Attribute(label.text, fixed, hole, use.optional))
-        if [attribute.hole for attribute in attributes if attribute.hole] != holes:
-            raise DefinitionError(rule, f"its attributes must have the holes {holes}, in order")
-        return Element(tag.text, tuple(attributes)), symbols[separator + 1 : -1]
+    def channel(self, rule: str, is_optional: bool) -> Channel:
+        element, inside = read_element(self.notation, rule, ("",))
+        field, owner = _USUAL_FIELDS.get(rule, rule), rule
+        if isinstance(inside, Name) and inside.name.islower() and inside != Name("call"):
+            field = owner = inside.name
+        if field == CALLS:
+            self.call_count = self.count_calls(
+                self.notation[owner] if owner != rule else inside, owner
+            )
+            inside = Repeated(Name("TEXT"), 0, 1)
+        body = self.texts.body(inside, rule)
+        return Channel(element.tag, element.attributes, field, is_optional, body)
 
-    def symbols(self, rule: str) -> list[_Symbol]:
-        if rule not in self.rules:
-            raise DefinitionError(rule, "no such rule is defined")
-        return list(_flatten(self.rules[rule][1]))
+    def count_calls(self, expression: Expression, rule: str) -> Count:
+        counts = []
+        for item in items_of(expression):
+            match item:
+                case Name("call", ()):
+                    counts.append(Count(1, 1))
+                case Repeated(Name("call", ()), least, most):
+                    counts.append(Count(least, most))
+                case _:
+                    counts.append(Count(_MOST_COUNTED_CALLS + 1, None))
+        limits = [count.most for count in counts if count.most is not None]
+        total = Count(
+            sum(c.least for c in counts), sum(limits) if len(limits) == len(counts) else None
+        )
+        if total.most == 0 or max(total.least, total.most or 0) > _MOST_COUNTED_CALLS:
+            forms = "`call`, `call?`, `call+`, `call*`, `call~2` or `call~1..3`"
+            self.notation.refuse(rule, f"must count calls, up to {_MOST_COUNTED_CALLS}: {forms}")
+        return total
 
-    def terminal(self, name: str) -> str:
-        symbols = list(_flatten(self.terminals[name])) if name in self.terminals else []
-        if len(symbols) != 1 or not symbols[0].literal:
-            raise DefinitionError(name, "must be defined as one string or regular expression")
-        return symbols[0].text
+    def call(self) -> tuple[Element, Element, Element]:
+        call, inside = read_element(self.notation, "call", ("TOOL INDEX",))
+        wanted = {Repeated(Name("argument"), 0, None), Name("unsplit")}
+        if not isinstance(inside, Alternatives) or set(inside.items) != wanted:
+            reason = "must hold `(argument* | unsplit)`; a tool's schema says which arguments"
+            self.notation.refuse("call", reason)
+        elements = []
+        for rule, holes in (("argument", "key TYPE"), ("unsplit", "")):
+            element, value = read_element(self.notation, rule, (holes,))
+            self.texts.check_value(value, rule)
+            elements.append(element)
+        return call, elements[0], elements[1]
 
-
-def _flatten(tree: Any) -> Iterator[_Symbol]:
-    kind = getattr(tree, "data", None)
-    if kind is None:
-        yield _Symbol(str(tree.name))
-    elif kind == "literal":
-        from lark.load_grammar import eval_escaping
-
-        token = tree.children[0]
-        text = token[1:-1] if token.type == "REGEXP" else eval_escaping(token[1:-1])  # type: ignore[no-untyped-call]
-        yield _Symbol(text, literal=True)
-    elif kind == "template_usage":
-        name, *arguments = (symbol for child in tree.children for symbol in _flatten(child))
-        yield name._replace(arguments=tuple(arguments))
-    elif kind in ("expr", "maybe"):
-        optional = kind == "maybe" or tree.children[1] in ("?", "*")
-        yield from (symbol._replace(optional=optional) for symbol in _flatten(tree.children[0]))
-    else:
-        for child in tree.children:
-            yield from _flatten(child)
+    def check_fixed_values(self, format: Format, elements: dict[str, Element]) -> None:
+        for rule, element in elements.items():
+            for value in filter(None, (attribute.value for attribute in element.attributes)):
+                if format.escape(value) != value or self.markers.open[:2] in value:
+                    reason = "a fixed value may hold any text that needs no escape and no marker"
+                    self.notation.refuse(rule, f"can't hold {brief(value)}; {reason}")

@@ -1,0 +1,230 @@
+"""Reads Lark's notation into plain expressions. No other module sees a Lark tree.
+
+An expression keeps what decides the language and drops what only shapes Lark's parse tree, such as
+aliases and priorities. `call~1..3` is `Repeated(Name("call"), 1, 3)`. An expression over
+literals, patterns and names that do not recur also has a regular language.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from xtml_grammar import ir
+from xtml_grammar.errors import DefinitionError
+from xtml_grammar.format.regexes import regex_language
+from xtml_grammar.regular.pattern import PatternError
+
+_DIRECTIVE = re.compile(r"^[ \t]*%(?!import[ \t]+common\b)(\w+)", re.MULTILINE)
+_SUFFIXES = {"?": (0, 1), "*": (0, None), "+": (1, None)}
+_MOST_CHARACTERS = 100_000
+# Rules that each use the next one twice would otherwise double the work with every line.
+_MOST_EXPANSIONS = 100_000
+
+
+@dataclass(frozen=True)
+class String:
+    text: str
+
+
+@dataclass(frozen=True)
+class Pattern:
+    regex: str
+    flags: str = ""
+
+
+@dataclass(frozen=True)
+class Name:
+    """A rule or a terminal. The use of a template has arguments."""
+
+    name: str
+    arguments: tuple[Expression, ...] = ()
+
+
+@dataclass(frozen=True)
+class Series:
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Repeated:
+    item: Expression
+    least: int
+    most: int | None
+
+
+Expression = String | Pattern | Name | Series | Alternatives | Repeated
+
+
+def items_of(expression: Expression) -> tuple[Expression, ...]:
+    return expression.items if isinstance(expression, Series) else (expression,)
+
+
+def alternatives_of(expression: Expression) -> tuple[Expression, ...]:
+    return expression.items if isinstance(expression, Alternatives) else (expression,)
+
+
+def series(items: Collection[Expression]) -> Expression:
+    flat = tuple(part for item in items for part in items_of(item))
+    return flat[0] if len(flat) == 1 else Series(flat)
+
+
+def spell(expression: Expression, nested: bool = False) -> str:
+    """An expression in Lark's notation. If `nested`, it is safe to put a suffix after it."""
+    match expression:
+        case String(text):
+            return json.dumps(text, ensure_ascii=False)
+        case Pattern(regex, flags):
+            return f"/{repr(regex)[1:-1].replace(2 * chr(92), chr(92))}/{flags}"
+        case Name(name, arguments):
+            return f"{name}{{{', '.join(map(spell, arguments))}}}" if arguments else name
+        case Repeated(item, least, most):
+            suffix = next((s for s, count in _SUFFIXES.items() if count == (least, most)), None)
+            return spell(item, True) + (suffix or f"~{least}..{most}")
+        case Series(items):
+            text = " ".join(spell(item, True) for item in items)
+        case Alternatives(items):
+            text = " | ".join(map(spell, items))
+    return f"({text})" if nested else text
+
+
+class Notation:
+    """The rules and terminals of one file, by name. It remembers which of them were asked for."""
+
+    def __init__(self, source: str) -> None:
+        from lark.exceptions import LarkError
+        from lark.load_grammar import load_grammar
+
+        self._source = source
+        self._used: set[str] = set()
+        self._expansions = 0
+        if len(source) > _MOST_CHARACTERS:
+            raise DefinitionError("syntax", f"is longer than {_MOST_CHARACTERS:,} characters")
+        if found := _DIRECTIVE.search(source):
+            reason = f"%{found[1]} is not allowed here; the one directive is `%import common.NAME`"
+            raise DefinitionError("syntax", f"line {self._line_at(found.start())}: {reason}")
+        try:
+            grammar, _ = load_grammar(source, "definition", [], False)  # type: ignore[no-untyped-call]
+            # Lark puts a terminal's own tree wherever another terminal names it.
+            self._terminals = {id(tree): str(name) for name, (tree, _) in grammar.term_defs}
+            trees = {str(name): tree for name, (tree, _) in grammar.term_defs}
+            trees |= {str(name): tree for name, _, tree, _ in grammar.rule_defs}
+            self._expressions = {name: self._read(name, tree) for name, tree in trees.items()}
+        except (LarkError, OSError, AssertionError, RecursionError) as error:
+            raise DefinitionError("syntax", self._located(str(error))) from None
+        self.parameters = {str(name): tuple(map(str, p)) for name, p, _, _ in grammar.rule_defs}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._expressions
+
+    def __getitem__(self, name: str) -> Expression:
+        if name not in self:
+            self.refuse(name, "is missing; the library finds it by this name")
+        self._used.add(name)
+        return self._expressions[name]
+
+    def refuse(self, name: str, reason: str) -> NoReturn:
+        raise DefinitionError(name, f"line {self._line_of(name)}: {reason}")
+
+    def refuse_unused(self) -> None:
+        for name in self._expressions:
+            if name not in self._used and self._declaration(name):
+                self.refuse(name, "nothing that `start` reaches uses it; use it or delete it")
+
+    def resolve(self, expression: Expression) -> Expression:
+        """Follow a chain of plain names to what the last of them stands for."""
+        seen = set()
+        while isinstance(expression, Name) and not expression.arguments and expression not in seen:
+            seen.add(expression)
+            expression = self[expression.name]
+        return expression
+
+    def language(
+        self, expression: Expression, path: tuple[str, ...], guards: Collection[ir.Node]
+    ) -> ir.Node:
+        """`path` names the rules that lead to the expression. `guards` are `regex_language`'s."""
+        self._expansions += 1
+        if self._expansions > _MOST_EXPANSIONS or len(path) > 50:
+            self.refuse(path[0], "is too large or too deep once its names are written out")
+        match expression:
+            case String(text):
+                return ir.literal(text)
+            case Pattern(regex, flags):
+                return self._pattern_language(regex, flags, path[-1], guards)
+            case Series(items):
+                return ir.sequence(*(self.language(item, path, guards) for item in items))
+            case Alternatives(items):
+                return ir.choice(*(self.language(item, path, guards) for item in items))
+            case Repeated(item, least, most):
+                return ir.repeat(self.language(item, path, guards), least, most)
+        name = expression.name
+        if expression.arguments or name in path or name in ("OPEN", "CLOSE", "SEP", "END"):
+            allowed = "strings, regular expressions, and rules of those that do not recur"
+            self.refuse(path[-1], f"text can't hold {spell(expression)}; it is made of {allowed}")
+        return self.language(self[name], (*path, name), guards)
+
+    def _pattern_language(
+        self, regex: str, flags: str, owner: str, guards: Collection[ir.Node]
+    ) -> ir.Node:
+        try:
+            return regex_language(regex, flags, guards)
+        except PatternError as error:
+            allowed = "classes, groups, alternatives and greedy repeats"
+            self.refuse(owner, f"{spell(Pattern(regex))} {error}. Allowed are {allowed}")
+
+    def _read(self, owner: str, tree: Any) -> Expression:
+        from lark.load_grammar import PrepareLiterals
+
+        kind = getattr(tree, "data", None)
+        name = str(tree.name) if kind is None else self._terminals.get(id(tree), owner)
+        if kind is None or name != owner:
+            return Name(name)
+        if kind in ("literal", "range"):
+            pattern = getattr(PrepareLiterals(), kind)(*tree.children).children[0]
+            flags = "".join(sorted(pattern.flags))
+            if pattern.type == "re":
+                return Pattern(pattern.value, flags)
+            return Pattern(re.escape(pattern.value), flags) if flags else String(pattern.value)
+        if kind in ("expr", "maybe", "alias"):
+            item, (suffix, *counts) = self._read(owner, tree.children[0]), tree.children[1:] or "?"
+            if kind == "alias":
+                return item
+            if suffix != "~":
+                return Repeated(item, *_SUFFIXES[suffix])
+            if not 0 <= int(counts[0]) <= int(counts[-1]):
+                self.refuse(owner, "a count is written `~3` or `~1..3`, with the smaller first")
+            return Repeated(item, int(counts[0]), int(counts[-1]))
+        parts = tuple(self._read(owner, child) for child in tree.children)
+        if kind == "template_usage":
+            return Name(spell(parts[0]), parts[1:])
+        return Alternatives(parts) if kind == "expansions" and len(parts) > 1 else series(parts)
+
+    def _declaration(self, name: str) -> re.Match[str] | None:
+        start = rf"^[ \t]*(?:[?!]*{re.escape(name)}[ \t]*[{{.:]|%import.*\b{re.escape(name)}\b)"
+        return re.search(start, self._source, re.MULTILINE)
+
+    def _line_of(self, name: str) -> int:
+        """Where a name is declared. One that is missing belongs at the end."""
+        found = self._declaration(name)
+        return self._line_at(found.start() if found else len(self._source.rstrip()))
+
+    def _line_at(self, position: int) -> int:
+        return self._source.count("\n", 0, position) + 1
+
+    def _located(self, message: str) -> str:
+        """Lark's message, after the line that it gives or that uses the name that it quotes."""
+        if found := re.search(r"line (\d+)", message):
+            return f"line {found[1]}: {message.strip()}"
+        quoted = re.search(r"'([^']+)'|: (\w+)$|literal.*(\"\")", message)
+        word = re.escape(quoted[quoted.lastindex or 0]) if quoted else r"\Z"
+        uses = list(re.finditer(rf"^(?![ \t]*//).*(?<!\w){word}(?!\w)", self._source, re.MULTILINE))
+        use = uses[-1 if "more than once" in message else 0].start() if uses else 0
+        return f"line {self._line_at(use)}: {message.strip()}"
