@@ -62,7 +62,7 @@ def test_parser_renderer_and_template_follow_it(changed):
         ('close{"think"}', 'close{"other"}', "think"),
         ("think? response", "response think?", "assistant"),
         ('attribute{"key", key} ', "", "argument"),
-        ('"<|sep|>"\n', '"<|gap|>"\n', "profile"),
+        ('"<|sep|>"\n', '"<|gap|>"\n', "SEP"),
     ],
 )
 def test_a_broken_definition_names_its_fault(old, new, field, tmp_path):
@@ -74,7 +74,7 @@ def test_a_broken_definition_names_its_fault(old, new, field, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
-    [('effort = "max"', 'effort = "MAX"', "default_effort"), ("image_", "x_", "lacks 'image_")],
+    [('effort = "max"', 'effort = "MAX"', "default_effort"), ("image_", "x_", "x_placeholder")],
 )
 def test_a_broken_profile_names_its_fault(old, new, reason, tmp_path):
     (path := tmp_path / "profile.toml").write_text(packaged("k3.toml").replace(old, new))
