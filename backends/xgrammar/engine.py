@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from xtml_grammar.caching import bounded
+from xtml_grammar.caching import bounded, owned
 from xtml_grammar.errors import require
 from xtml_grammar.tokenizer import Tokenizer
 
-from ..binding import bound_grammar, stop_id
+from ..binding import bind, stop_id
+from ..processor import LogitsProcessor
 
 _CACHE_BYTES = 512 * 2**20
 
 
-@bounded(8)
-def _compiler(tokenizer: Tokenizer, stop: int, vocab_size: int | None) -> Any:
+@owned(bounded(4))
+def _compiler(tokenizer: Tokenizer, stop: int, vocab_size: int) -> Any:
     xgrammar = require("xgrammar", "xgrammar")
     # No character class matches these bytes, so no control token can enter text.
     tokens = list(tokenizer.tokens)
@@ -26,12 +28,23 @@ def _compiler(tokenizer: Tokenizer, stop: int, vocab_size: int | None) -> Any:
     return xgrammar.GrammarCompiler(info, cache_limit_bytes=_CACHE_BYTES)
 
 
+def compile_text(text: str, tokenizer: Tokenizer, stop: int, vocab_size: int | None = None) -> Any:
+    """An `xgrammar.CompiledGrammar` for EBNF text, after which `stop` may come."""
+    return _compiler(tokenizer, stop, vocab_size or tokenizer.vocab_size).compile_grammar(text)
+
+
+def matcher_for(text: str, tokenizer: Tokenizer, stop: int, vocab_size: int | None = None) -> Any:
+    """An `xgrammar.GrammarMatcher` for EBNF text, after which `stop` may come."""
+    compiled = compile_text(text, tokenizer, stop, vocab_size)
+    return require("xgrammar", "xgrammar").GrammarMatcher(compiled)
+
+
 def compiled_grammar(
     request: Any, tokenizer: Tokenizer, *, vocab_size: int | None = None, **options: Any
 ) -> Any:
     """An `xgrammar.CompiledGrammar`. `vocab_size` is the model's, where its logits are padded."""
-    grammar = bound_grammar(request, tokenizer, "ebnf", options)
-    return _compiler(tokenizer, stop_id(grammar), vocab_size).compile_grammar(grammar.emit("ebnf"))
+    grammar, tokenizer = bind(request, tokenizer, "ebnf", options)
+    return compile_text(grammar.emit("ebnf"), tokenizer, stop_id(grammar), vocab_size)
 
 
 def matcher(request: Any, tokenizer: Tokenizer, **options: Any) -> Any:
@@ -40,10 +53,12 @@ def matcher(request: Any, tokenizer: Tokenizer, **options: Any) -> Any:
     return require("xgrammar", "xgrammar").GrammarMatcher(compiled)
 
 
-def logits_processor(request: Any, tokenizer: Tokenizer, **options: Any) -> Any:
-    """For one call of `generate` in transformers."""
+def logits_processor(request: Any, tokenizer: Tokenizer, **options: Any) -> LogitsProcessor:
+    """For `generate` in transformers."""
     compiled = compiled_grammar(request, tokenizer, **options)
-    return require("xgrammar.contrib.hf", "xgrammar").LogitsProcessor(compiled)
+    new_matcher = partial(require("xgrammar", "xgrammar").GrammarMatcher, compiled)
+    info = compiled.tokenizer_info
+    return LogitsProcessor(new_matcher, info.vocab_size, info.stop_token_ids[0])
 
 
 class Cursor:
