@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -22,7 +23,6 @@ TYPE_NAMES = {
     list: "array",
 }
 
-spaced = json.JSONEncoder(ensure_ascii=False).encode
 _compact_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 quote = json.encoder.encode_basestring
 
@@ -59,13 +59,55 @@ def loads(text: str) -> tuple[Any, str | None]:
         raise ValueError("nested too deeply") from None
 
 
+def parse(data: str | bytes) -> Any:
+    """JSON as clients write it. Raises ValueError.
+
+    Python writes NaN, and JavaScript escapes half an emoji where it has cut a string. Neither is
+    JSON, yet neither should spoil a request. Half a character becomes U+FFFD.
+    """
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except (msgspec.DecodeError, UnicodeEncodeError):
+            return _mended(json.loads(data))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def mend(text: str) -> str:
+    """Text that UTF-8 can hold: each lone surrogate becomes U+FFFD, as in a tokenizer."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _mended(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, dict):
+        return {_mended(key): _mended(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_mended(item) for item in value]
+    return mend(value) if isinstance(value, str) else value
+
+
+def is_absent(value: Any) -> bool:
+    """Null, the NaN that fills a gap in a table, or an SDK's mark for an omitted field."""
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or type(value).__name__ in ("Omit", "NotGiven")
+
+
 def plain(value: Any) -> Any:
-    """A pydantic object or other mapping as a dict of the fields that the client set."""
-    if isinstance(value, type):
+    """A pydantic object as a dict of the fields that were set; other mappings and arrays too."""
+    if type(value) in TYPE_NAMES or isinstance(value, type):
         return value
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
-    return dict(value) if isinstance(value, Mapping) else value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return None if is_absent(value) else value
 
 
 def _convert(value: Any) -> Any:
@@ -76,12 +118,16 @@ def _convert(value: Any) -> Any:
 
 
 encode = msgspec.json.Encoder(enc_hook=_convert).encode
+spaced = json.JSONEncoder(ensure_ascii=False, default=_convert).encode
 
 
 def freeze(value: Any, field: str) -> bytes:
     """Request data as bytes: a cache key, and a copy that the caller can't change later."""
     try:
-        return encode(value)
+        try:
+            return encode(value)
+        except UnicodeEncodeError:
+            return encode(_mended(value))
     except RecursionError:
         raise RequestError(field, "is nested too deeply") from None
     except (TypeError, ValueError, OverflowError) as error:
@@ -97,7 +143,7 @@ def thaw(data: bytes, field: str) -> Any:
         raise RequestError(field, f"is not JSON: {error}") from None
 
 
-def read_line(line: str | bytes, decode: Callable[[str | bytes], Any] = msgspec.json.decode) -> Any:
+def read_line(line: str | bytes, decode: Callable[[str | bytes], Any] = parse) -> Any:
     """One line of a JSON Lines file."""
     if len(line) > MAX_LINE_BYTES:
         raise XtmlError("line", f"is over the limit of {MAX_LINE_BYTES:,} bytes")

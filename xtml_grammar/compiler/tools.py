@@ -5,8 +5,9 @@ from __future__ import annotations
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema
 from xtml_grammar.compiler.values import Settings
-from xtml_grammar.request import ANY_OBJECT
-from xtml_grammar.request.tools import Tool
+from xtml_grammar.errors import brief
+from xtml_grammar.relaxation import BLOCKS, Relaxation
+from xtml_grammar.request import ANY_OBJECT, Request, Tool
 
 _NO_ARGUMENTS = b'{"type":"object","additionalProperties":false}'
 
@@ -24,3 +25,12 @@ def compile_tool(
     """`spelled` says that a constant may spell a marker, as ordinary ids."""
     schema = enforced_schema(tool, strict, settings)
     return compile_schema(schema, tool.field, settings, envelope, spelled)
+
+
+def server_tool_notes(request: Request) -> list[Relaxation]:
+    """A note for each tool that a provider runs itself, and that the model is not offered."""
+    reason = "{} is left out: {} is a tool that a provider runs or defines itself"
+    return [
+        Relaxation(None, "", "tools", reason.format(tool.field, brief(tool.type)), BLOCKS)
+        for tool in request.server_tools
+    ]

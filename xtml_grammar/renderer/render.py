@@ -10,9 +10,16 @@ from xtml_grammar import jsontext
 from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import CALLS, CONTENT, Element, Format
-from xtml_grammar.renderer.arguments import PastCall, past_calls, split_arguments
 from xtml_grammar.renderer.prompt import Prompt, Segment
-from xtml_grammar.request import SCHEMA_FIELD, Request, content_parts, read_request
+from xtml_grammar.request import (
+    SCHEMA_FIELD,
+    PastCall,
+    Request,
+    content_parts,
+    past_calls,
+    read_request,
+    split_arguments,
+)
 
 Message = Mapping[str, Any]
 

@@ -1,25 +1,55 @@
-"""Pydantic models and typed functions, as tools and as response formats."""
+"""Python objects as tools and as response formats: models, functions and frameworks' tools."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from xtml_grammar.errors import RequestError, require
+from xtml_grammar.errors import RequestError, brief, require
+from xtml_grammar.request.fields import read_object
+
+_DEFINITION_FIELDS = ("name", "description", "strict")
 
 
-def declare(source: Callable[..., Any], field: str) -> dict[str, Any]:
+def declare(source: Any, field: str) -> dict[str, Any]:
+    """An entry of `tools` as a dict, in any form that `tool_kinds` reads."""
+    if isinstance(source, type):
+        return _function(source, field)
+    if isinstance(source, Mapping | str):
+        return read_object(source, field)
+    if hasattr(source, "tool_call_schema"):
+        # LangChain knows which of a tool's arguments it fills in itself, and hides from the model.
+        from langchain_core.utils.function_calling import convert_to_openai_tool
+
+        return convert_to_openai_tool(source)
+    # A tool of pydantic-ai holds its definition; OpenAI's agents have a name of their own for it.
+    definition = getattr(source, "tool_def", source)
+    for schema_field in ("parameters_json_schema", "params_json_schema"):
+        if getattr(definition, schema_field, None) is not None:
+            names = (*_DEFINITION_FIELDS, schema_field)
+            return {name: getattr(definition, name, None) for name in names}
+    if hasattr(source, "model_dump"):
+        return read_object(source, field)
+    if hasattr(source, "input_schema") and hasattr(source, "to_dict"):
+        # What Anthropic's SDK makes of a decorated function.
+        return read_object(source.to_dict(), field)
+    if callable(source):
+        return _function(source, field)
+    reason = f"must be a tool's declaration, a function or a pydantic model, not {brief(source)}"
+    raise RequestError(field, reason)
+
+
+def response_format(source: Callable[..., Any], field: str) -> dict[str, Any]:
+    return {"type": "json_schema", "name": _name(source, field), "schema": _schema(source, field)}
+
+
+def _function(source: Callable[..., Any], field: str) -> dict[str, Any]:
     """The chat tool for a class (its fields) or a function (its parameters)."""
     function = {"name": _name(source, field), "parameters": _schema(source, field)}
     if source.__doc__:
         function["description"] = inspect.cleandoc(source.__doc__)
     return {"type": "function", "function": function}
-
-
-def response_format(source: Callable[..., Any], field: str) -> dict[str, Any]:
-    spec = {"name": _name(source, field), "schema": _schema(source, field)}
-    return {"type": "json_schema", "json_schema": spec}
 
 
 def _name(source: Callable[..., Any], field: str) -> Any:

@@ -1,112 +1,193 @@
-"""Tool declarations, from OpenAI's chat and Responses APIs, MCP, Anthropic's API and Python."""
+"""Reads a list of tools. The list is frozen as JSON text, which is also its key in the cache.
+
+Most lists hold only Chat function tools. One typed pass over the text then finds the names, and
+cuts out each schema unread; a schema is decoded only when its tool is compiled. Any other list is
+decoded whole, and each entry goes to the reader of its kind in `tool_kinds`.
+"""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from xtml_grammar import jsontext, limits
 from xtml_grammar.caching import weighted
 from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.request import padding, python_types
+from xtml_grammar.request.fields import read_list, read_objects
+from xtml_grammar.request.model import Conversation, ServerTool, Tool, ToolList
+from xtml_grammar.request.tool_kinds import read_entry
 
-_LATE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
-_SCHEMA_FIELDS = ("inputSchema", "input_schema", "parameters")
+__all__ = [
+    "Tool",
+    "all_tools",
+    "declare_later",
+    "read_message_tools",
+    "read_tool_json",
+    "read_tools",
+]
 
-
-class Tool(NamedTuple):
-    name: str
-    # JSON text, or None for a tool that declares no parameters.
-    parameters: bytes | None
-    strict: bool
-    field: str
-
-
-@dataclass(frozen=True, eq=False)
-class ToolList:
-    """One `tools` field. Equal fields share one object, which later caches take as their key."""
-
-    tools: dict[str, Tool]
-    # The tools in OpenAI's chat form, as JSON text.
-    declarations: bytes
-    field: str
-
-    @cached_property
-    def prompt_json(self) -> str:
-        return jsontext.sorted_text(self.declarations, self.field)
+_MESSAGE_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
+_ABSENT = msgspec.Raw()
+_DICTS = {dict}
 
 
-def read_tools(tools: Any, field: str, late: bool = False) -> ToolList:
-    """`late` tools arrive on a system message, where the contract is stricter."""
-    if isinstance(tools, list | tuple) and any(map(callable, tools)):
-        from xtml_grammar.request.python_types import declare
+class _Function(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
+    description: msgspec.Raw = _ABSENT
+    parameters: msgspec.Raw = _ABSENT
+    strict: bool = True
 
-        tools = [declare(t, f"{field}[{i}]") if callable(t) else t for i, t in enumerate(tools)]
+
+class _FunctionTool(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["function"]
+    function: _Function
+
+
+_decode_function_tools = msgspec.json.Decoder(list[_FunctionTool]).decode
+
+
+def read_tools(tools: Any, field: str, legacy: bool = False) -> ToolList:
+    """`legacy` tools come from Chat's `functions`."""
+    return read_tool_json(_frozen(tools, field), field, legacy)
+
+
+def read_message_tools(tools: Any, field: str) -> ToolList:
+    """The tools of a Chat system message, for which Moonshot's contract is stricter."""
+    return _read_message_json(_frozen(tools, field), field)
+
+
+def declare_later(conversation: Conversation, tools: Any, field: str, known: set[str]) -> None:
+    """Add a message that declares tools. It skips the `known` names, and adds its own to them."""
+    found = read_tools(tools, field)
+    if not known.isdisjoint(found.tools):
+        found = _without(found, frozenset(known & found.tools.keys()))
+    if found.tools:
+        known.update(found.tools)
+        conversation.tool_lists[len(conversation.messages)] = found
+        declarations = jsontext.thaw(found.declarations, field)
+        conversation.messages.append({"role": "system", "tools": declarations})
+
+
+def all_tools(tool_lists: Collection[ToolList]) -> Mapping[str, Tool]:
+    if len(tool_lists) == 1:
+        return next(iter(tool_lists)).tools
+    tools: dict[str, Tool] = {}
+    for tool_list in tool_lists:
+        for tool in tool_list.tools.values():
+            _add(tools, tool)
+    _check_count(tools, "tools")
+    return tools
+
+
+def _frozen(tools: Any, field: str) -> bytes:
+    tools = read_list(tools, field)
+    _check_count(tools, field)
+    if not _DICTS.issuperset(map(type, tools)):
+        tools = [python_types.declare(tool, f"{field}[{i}]") for i, tool in enumerate(tools)]
     data = jsontext.freeze(tools, field)
     if len(data) > limits.MAX_TOOLS_BYTES:
         raise RequestError(field, f"is over the limit of {limits.MAX_TOOLS_BYTES:,} bytes")
-    return _read_list(data, field, late)
+    return data
 
 
-@weighted(16_000_000, lambda found: len(found.declarations) + 1000)
-def _read_list(data: bytes, field: str, late: bool) -> ToolList:
-    entries = jsontext.thaw(data, field)
-    if not isinstance(entries, list):
-        raise RequestError(field, "must be a list of function tools")
-    if len(entries) > limits.MAX_TOOLS:
-        raise RequestError(field, f"is over the limit of {limits.MAX_TOOLS:,} tools")
-    tools: dict[str, Tool] = {}
-    declarations = []
+def _weight(found: ToolList) -> int:
+    return len(found.declarations) + 1000
+
+
+def _weight_with_key(found: tuple[ToolList, int]) -> int:
+    return found[1] + 1000
+
+
+def read_tool_json(data: bytes, field: str, legacy: bool = False) -> ToolList:
+    """From compact JSON text."""
+    return _read_json(data, field, legacy)[0]
+
+
+@weighted(16_000_000, _weight_with_key)
+def _read_json(data: bytes, field: str, legacy: bool) -> tuple[ToolList, int]:
+    """The list, and the bytes that it keeps in the cache: fields that we drop stay in its key."""
+    found = (None if legacy else _function_tools(data, field)) or _any_tools(data, field, legacy)
+    return found, max(len(data), len(found.declarations))
+
+
+def _function_tools(data: bytes, field: str) -> ToolList | None:
+    """None unless the list is of plain Chat function tools, and has no fault."""
+    try:
+        entries = _decode_function_tools(data)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    tools = {}
     for position, entry in enumerate(entries):
-        place = f"{field}[{position}]"
-        declaration, place, schema_field = _as_chat_tool(entry, place, late)
-        tool = _read_function(declaration["function"], place, schema_field, late)
-        if tool.name in tools:
-            raise RequestError(f"{place}.name", f"the tool {brief(tool.name)} is declared twice")
-        tools[tool.name] = tool
-        declarations.append(declaration)
-    return ToolList(tools, jsontext.freeze(declarations, field), field)
+        function = entry.function
+        name, schema = function.name, bytes(function.parameters)
+        if schema[:1] not in b"{":
+            return None
+        place = f"{field}[{position}].function.parameters"
+        tools[name] = Tool(name, schema or None, function.strict, place)
+    if len(tools) < len(entries) or padding.may_be_padded(data):
+        return None
+    return ToolList(tools, data, field)
 
 
-def _as_chat_tool(entry: Any, place: str, late: bool) -> tuple[dict[str, Any], str, str]:
-    """The entry in OpenAI's chat form, the place of its function, and its name for the schema."""
-    if not isinstance(entry, dict):
-        raise RequestError(place, "must be a function tool")
-    kind = entry.get("type")
-    if "function" in entry or late:
-        if kind != "function" and (late or kind is not None):
-            raise RequestError(f"{place}.type", f'must be "function", not {brief(kind)}')
+def _entries(data: bytes, field: str) -> list[tuple[dict[str, Any], str]]:
+    entries = list(read_objects(jsontext.thaw(data, field), field))
+    if padding.may_be_padded(data):
+        padding.strip_nulls([entry for entry, _ in entries])
+    return entries
+
+
+def _any_tools(data: bytes, field: str, legacy: bool) -> ToolList:
+    tools: dict[str, Tool] = {}
+    declarations, server_tools = [], []
+    for entry, place in _entries(data, field):
+        for found in read_entry(entry, place):
+            if isinstance(found, ServerTool):
+                server_tools.append(found)
+            else:
+                _add(tools, found.tool._replace(kind="legacy") if legacy else found.tool)
+                declarations.append(found.declaration)
+    _check_count(tools, field)
+    return ToolList(tools, jsontext.freeze(declarations, field), field, tuple(server_tools))
+
+
+@weighted(4_000_000, _weight)
+def _read_message_json(data: bytes, field: str) -> ToolList:
+    for entry, place in _entries(data, field):
+        if entry.get("type") != "function":
+            reason = f'must be "function", not {brief(entry.get("type"))}'
+            raise RequestError(f"{place}.type", reason)
         if not isinstance(entry.get("function"), dict):
             raise RequestError(f"{place}.function", "must be an object")
-        return entry | {"type": "function"}, f"{place}.function", "parameters"
-    if kind not in (None, "function") and "input_schema" not in entry:
-        raise RequestError(f"{place}.type", f'must be "function", not {brief(kind)}')
-    if "name" not in entry:
-        raise RequestError(f"{place}.function", "is missing")
-    schema_field = next((name for name in _SCHEMA_FIELDS if name in entry), "parameters")
-    function = {name: entry.get(name) for name in ("name", "description", "strict")}
-    function["parameters"] = entry.get(schema_field)
-    function = {name: value for name, value in function.items() if value is not None}
-    return {"type": "function", "function": function}, place, schema_field
+    found = read_tool_json(data, field)
+    for name, tool in found.tools.items():
+        if not _MESSAGE_TOOL_NAME.fullmatch(name):
+            reason = f"{brief(name)} must match {_MESSAGE_TOOL_NAME.pattern}"
+            raise RequestError(_name_field(tool), reason)
+    return found
 
 
-def _read_function(function: dict[str, Any], place: str, schema_field: str, late: bool) -> Tool:
-    name, parameters = function.get("name"), function.get("parameters")
-    if not isinstance(name, str) or not name:
-        raise RequestError(f"{place}.name", "must be a non-empty string")
-    if len(name) > limits.MAX_NAME_LENGTH:
-        raise RequestError(f"{place}.name", f"is over {limits.MAX_NAME_LENGTH:,} characters long")
-    if late and not _LATE_NAME.fullmatch(name):
-        raise RequestError(f"{place}.name", f"{brief(name)} must match {_LATE_NAME.pattern}")
-    field = f"{place}.{schema_field}"
-    if not isinstance(parameters, dict | None):
-        raise RequestError(field, "must be a JSON Schema object")
-    schema = None if parameters is None else jsontext.freeze(parameters, field)
-    return Tool(name, schema, read_flag(function.get("strict"), f"{place}.strict", True), field)
+@weighted(4_000_000, _weight)
+def _without(found: ToolList, names: frozenset[str]) -> ToolList:
+    declarations = jsontext.thaw(found.declarations, found.field)
+    kept = [entry for entry in declarations if entry["function"]["name"] not in names]
+    tools = {name: tool for name, tool in found.tools.items() if name not in names}
+    return ToolList(tools, jsontext.freeze(kept, found.field), found.field, found.server_tools)
 
 
-def read_flag(value: Any, field: str, default: bool) -> bool:
-    if not isinstance(value, bool | None):
-        raise RequestError(field, f"must be true or false, not {brief(value)}")
-    return default if value is None else value
+def _add(tools: dict[str, Tool], tool: Tool) -> None:
+    if tool.name in tools:
+        raise RequestError(_name_field(tool), f"the tool {brief(tool.name)} is declared twice")
+    tools[tool.name] = tool
+
+
+def _name_field(tool: Tool) -> str:
+    return f"{tool.field.rpartition('.')[0]}.name"
+
+
+def _check_count(tools: Collection[Any], field: str) -> None:
+    if len(tools) > limits.MAX_TOOLS:
+        raise RequestError(field, f"is over the limit of {limits.MAX_TOOLS:,} tools")

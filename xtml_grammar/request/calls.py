@@ -1,0 +1,114 @@
+"""Reads the calls of a past message, and splits their arguments one level deep."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from xtml_grammar import jsontext
+from xtml_grammar.errors import RequestError
+from xtml_grammar.format.definition import CALLS
+from xtml_grammar.request.fields import read_name, read_object, read_objects, read_text
+from xtml_grammar.request.model import INPUT
+
+_value_at = json.JSONDecoder(strict=False).raw_decode
+_OPENING = re.compile(r"[ \t\n\r]*\{[ \t\n\r]*(\})?")
+_COLON = re.compile(r"[ \t\n\r]*:[ \t\n\r]*")
+_NEXT = re.compile(r"[ \t\n\r]*(?:(\})|,[ \t\n\r]*)")
+
+
+class PastCall(NamedTuple):
+    id: str | None
+    name: str
+    arguments: str | dict[str, Any]
+    place: str
+
+
+class Argument(NamedTuple):
+    key: str
+    type: str
+    text: str
+
+
+def past_calls(message: Mapping[str, Any], place: str) -> list[PastCall]:
+    """The calls of a Chat message: function calls, custom calls, or one legacy `function_call`."""
+    entries, legacy = message.get(CALLS), message.get("function_call")
+    calls = []
+    if entries is not None:
+        calls = [read_call(*entry) for entry in read_objects(entries, f"{place}.{CALLS}")]
+    if legacy and not calls:
+        where = f"{place}.function_call"
+        calls.append(read_call(read_object(legacy, where), where))
+    return calls
+
+
+def read_call(call: Mapping[str, Any], place: str) -> PastCall:
+    identity = None if call.get("id") is None else str(call["id"])
+    if call.get("custom") is not None:
+        place = f"{place}.custom"
+        custom = read_object(call["custom"], place)
+        text = read_text(custom.get(INPUT), f"{place}.{INPUT}")
+        name = read_name(custom.get("name"), f"{place}.name")
+        return PastCall(identity, name, {INPUT: text}, f"{place}.{INPUT}")
+    if call.get("function") is not None:
+        place = f"{place}.function"
+        call = read_object(call["function"], place)
+    elif "args" in call:
+        raise RequestError(f"{place}.args", "a call's arguments belong in `function.arguments`")
+    name, where = read_name(call.get("name"), f"{place}.name"), f"{place}.arguments"
+    return PastCall(identity, name, _read_arguments(call.get("arguments"), where), where)
+
+
+def chat_call(identity: Any, name: str, arguments: Any, place: str) -> dict[str, Any]:
+    """Another API's call in Chat form. `place` is that of its arguments."""
+    function = {"name": name, "arguments": _read_arguments(arguments, place)}
+    return {"id": identity, "type": "function", "function": function}
+
+
+def _read_arguments(arguments: Any, place: str) -> str | dict[str, Any]:
+    if isinstance(arguments, str):
+        return arguments
+    return {} if arguments is None else read_object(arguments, place)
+
+
+def split_arguments(call: PastCall) -> list[Argument] | None:
+    """None for a string that is no JSON object."""
+    if isinstance(call.arguments, str):
+        try:
+            return _split_text(call.arguments)
+        except (ValueError, RecursionError):
+            return None
+    try:
+        return [_argument(str(key), value, None) for key, value in call.arguments.items()]
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(call.place, f"is not JSON: {error}") from None
+
+
+def _argument(key: str, value: Any, written: str | None) -> Argument:
+    if isinstance(value, str):
+        return Argument(key, "string", value)
+    text = written or jsontext.spaced(value)
+    return Argument(key, jsontext.TYPE_NAMES.get(type(value)) or _type_of(text), text)
+
+
+def _type_of(text: str) -> str:
+    return jsontext.TYPE_NAMES[type(json.loads(text))]
+
+
+def _split_text(text: str) -> list[Argument] | None:
+    """Values other than strings keep their bytes, repeated keys stay, and a tail is dropped."""
+    arguments: list[Argument] = []
+    if not text:
+        return arguments
+    step = _OPENING.match(text)
+    while step and not step[1]:
+        key, end = _value_at(text, step.end())
+        colon = _COLON.match(text, end)
+        if not isinstance(key, str) or not colon:
+            return None
+        value, end = _value_at(text, colon.end())
+        arguments.append(_argument(key, value, text[colon.end() : end]))
+        step = _NEXT.match(text, end)
+    return arguments if step else None

@@ -1,0 +1,72 @@
+"""Reads single values of a request, in the Python types that SDKs and data sets use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from xtml_grammar import jsontext
+from xtml_grammar.errors import RequestError, brief
+
+# A request's top-level fields, without those that are null or omitted.
+Fields = Mapping[str, Any]
+
+
+def read_flag(value: Any, field: str, default: bool) -> bool:
+    if value is None:
+        return default
+    if type(value) is not bool:
+        raise RequestError(field, f"must be true or false, not {brief(value)}")
+    return value
+
+
+def read_name(value: Any, field: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise RequestError(field, f"must be a non-empty string, not {brief(value)}")
+    return value
+
+
+def read_text(value: Any, field: str) -> str:
+    if not isinstance(value, str):
+        raise RequestError(field, f"must be a string, not {brief(value)}")
+    return value
+
+
+def read_object(value: Any, field: str) -> dict[str, Any]:
+    """A dict, another mapping, a pydantic object, or an object as JSON text."""
+    if type(value) is dict:
+        return value
+    value = _from_text(value, field) if isinstance(value, str) else jsontext.plain(value)
+    if not isinstance(value, dict):
+        raise RequestError(field, f"must be an object, not {brief(value)}")
+    return value
+
+
+def read_list(value: Any, field: str) -> Sequence[Any]:
+    """A list, a tuple, an array, or a list as JSON text. Null and blank text are empty."""
+    if type(value) is list:
+        return value
+    value = _from_text(value, field) if isinstance(value, str) else jsontext.plain(value)
+    if not isinstance(value, list | tuple | None):
+        raise RequestError(field, f"must be a list, not {brief(value)}")
+    return value or ()
+
+
+def read_objects(value: Any, field: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each object of a list, with its place."""
+    for position, entry in enumerate(read_list(value, field)):
+        place = f"{field}[{position}]"
+        yield read_object(entry, place), place
+
+
+def _from_text(text: str, field: str) -> Any:
+    """Text that is not meant as JSON stays as it is, for the caller's error message."""
+    start = text.lstrip()[:5]
+    if start in ("", "null"):
+        return None
+    if start[0] not in "[{":
+        return text
+    try:
+        return jsontext.parse(text)
+    except ValueError as error:
+        raise RequestError(field, f"is a string, but not JSON: {error}") from None

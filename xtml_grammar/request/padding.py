@@ -1,0 +1,148 @@
+"""Takes out the nulls that a round trip through Arrow puts in.
+
+Arrow gives all the objects of a column the same keys. After it, a tool with the properties
+`{"city": …}` has `{"city": …, "query": null}`, because another tool has a `query`.
+
+Most such nulls can't be meant: no schema and no name is null. Those of `default` and `const` can.
+They stay, unless the schemas show other padding and null is no value of the schema at hand.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xtml_grammar import jsontext
+from xtml_grammar.format.definition import CALLS
+from xtml_grammar.request.model import Message, Tool
+from xtml_grammar.request.tool_kinds import SCHEMA_FIELDS
+
+_SUSPECT_NULL = re.compile(rb':null(?<!"default":null)')
+_MAY_BE_NULL = ("default", "const", "example")
+_HOLD_VALUES = {*_MAY_BE_NULL, "enum", "examples", "input_examples"}
+# The keys of these keywords' objects are names that the author chose.
+_HOLD_NAMES = {
+    "properties",
+    "patternProperties",
+    "$defs",
+    "definitions",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+}
+
+
+def may_be_padded(data: bytes) -> bool:
+    return _SUSPECT_NULL.search(data) is not None
+
+
+def strip_nulls(root: Any, is_schema: bool = False) -> None:
+    """Change a list of tools, or one schema, in place."""
+    doubtful = []
+    schemas_are_padded = False
+    pending = [(root, is_schema, False)]
+    while pending:
+        value, in_schema, holds_names = pending.pop()
+        if type(value) is list:
+            pending += [(item, in_schema, False) for item in value]
+        elif type(value) is dict:
+            for key, member in list(value.items()):
+                if member is None and in_schema and not holds_names and key in _MAY_BE_NULL:
+                    doubtful.append((value, key))
+                elif member is None:
+                    del value[key]
+                    schemas_are_padded |= in_schema
+                elif holds_names:
+                    pending.append((member, in_schema, False))
+                elif key not in _HOLD_VALUES:
+                    pending.append((member, in_schema or key in SCHEMA_FIELDS, key in _HOLD_NAMES))
+    if schemas_are_padded:
+        for schema, key in doubtful:
+            if not (_is_only_null(schema) if key == "const" else _names_null(schema)):
+                del schema[key]
+
+
+def _is_only_null(schema: dict[str, Any]) -> bool:
+    return schema.get("type") == "null" or all(key in _MAY_BE_NULL for key in schema)
+
+
+def _branches(schema: Any) -> list[dict[str, Any]]:
+    """A schema, and the alternatives that it lists."""
+    if not isinstance(schema, dict):
+        return []
+    lists = [schema.get(keyword) for keyword in ("anyOf", "oneOf", "allOf")]
+    listed = [branch for found in lists if isinstance(found, list) for branch in found]
+    return [schema, *(branch for branch in listed if isinstance(branch, dict))]
+
+
+def _names_null(schema: Any) -> bool:
+    """Whether the author lists null among a schema's values."""
+    return any(
+        branch.get("type") == "null"
+        or branch.get("nullable") is True
+        or (isinstance(branch.get("type"), list) and "null" in branch["type"])
+        or (isinstance(branch.get("enum"), list) and None in branch["enum"])
+        for branch in _branches(schema)
+    )
+
+
+def has_padded_calls(messages: Sequence[Message]) -> bool:
+    """Only Arrow gives the first message, which makes no calls, a null list of them."""
+    first = messages[0] if messages else {}
+    return first.get(CALLS, ()) is None and first["role"] != "assistant"
+
+
+def unpadded_messages(messages: Sequence[Message], tools: Mapping[str, Tool]) -> list[Message]:
+    """The calls of one tool get null arguments for those of every other."""
+    schemas: dict[str, Any] = {}
+
+    def unpadded(call: Any) -> Any:
+        if not isinstance(call, dict):
+            return call
+        if call.get("function") is not None:
+            return call | {"function": unpadded(call["function"])}
+        name, arguments = call.get("name"), call.get("arguments")
+        if not isinstance(name, str) or not isinstance(arguments, dict):
+            return call
+        if name not in schemas:
+            tool = tools.get(name)
+            schemas[name] = tool and tool.parameters and jsontext.thaw(tool.parameters, tool.field)
+        return call | {"arguments": _unpadded_value(arguments, [schemas[name]], schemas[name])}
+
+    def calls_of(message: Message) -> Any:
+        calls = jsontext.plain(message.get(CALLS))
+        return [unpadded(call) for call in calls] if isinstance(calls, list) else calls
+
+    return [{**message, CALLS: calls_of(message)} for message in messages]
+
+
+def _unpadded_value(value: Any, schemas: list[Any], root: Any) -> Any:
+    """A null member stays where one of its `schemas` lists null, or requires the member."""
+    value = jsontext.plain(value)
+    if not isinstance(value, dict | list):
+        return value
+    branches = [branch for schema in schemas for branch in _branches(schema)]
+    branches += [found for branch in branches for found in _branches(_target(branch, root))]
+    if isinstance(value, list):
+        items = [branch.get("items") for branch in branches]
+        return [_unpadded_value(item, items, root) for item in value]
+    properties = [b["properties"] for b in branches if isinstance(b.get("properties"), dict)]
+    required = [b["required"] for b in branches if isinstance(b.get("required"), list)]
+    kept = {}
+    for key, member in value.items():
+        declared = [found[key] for found in properties if key in found]
+        is_required = len(properties) == 1 and any(key in keys for keys in required)
+        if member is not None or is_required or any(map(_names_null, declared)):
+            kept[key] = _unpadded_value(member, declared, root)
+    return kept
+
+
+def _target(schema: dict[str, Any], root: Any) -> Any:
+    """What a reference such as `#/$defs/Address` names."""
+    reference = schema.get("$ref")
+    if not isinstance(reference, str):
+        return None
+    for key in reference.split("/")[1:]:
+        root = root.get(key) if isinstance(root, dict) else None
+    return root
