@@ -12,9 +12,11 @@ from xtml_grammar.backends.llguidance.emitter import lark
 from xtml_grammar.backends.outlines.emitter import regex
 from xtml_grammar.backends.xgrammar.emitter import ebnf, structural_tag
 from xtml_grammar.caching import owned, weighted
+from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn, plan_turn
 from xtml_grammar.compiler.target import Artifact, Context, Emitter
 from xtml_grammar.compiler.turn import compile_turn
+from xtml_grammar.compiler.values import any_json
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
@@ -22,6 +24,7 @@ from xtml_grammar.relaxation import ADMITS, Relaxation, place
 from xtml_grammar.request import SCHEMA_FIELD, Request, read_request
 
 if TYPE_CHECKING:
+    from xtml_grammar.display.notation import Section
     from xtml_grammar.tokenizer import Tokenizer
 
 
@@ -107,10 +110,24 @@ class Grammar:
     def __repr__(self) -> str:
         return f"<Grammar of {len(self.schemas)} schemas>"
 
-    def _repr_html_(self) -> str:
-        from xtml_grammar.display.grammar import grammar_html
+    def __str__(self) -> str:
+        """The grammar in a plain EBNF for people to read. Engines take what `emit` gives."""
+        from xtml_grammar.display.ebnf import ebnf
 
-        return grammar_html(self.root, [(t, s.node) for t, s in self.schemas], self.relaxations)
+        return ebnf(self._outline())
+
+    def _repr_html_(self) -> str:
+        from xtml_grammar.display.diagrams import grammar_html
+
+        return grammar_html(self._outline())
+
+    def _outline(self) -> list[Section]:
+        from xtml_grammar.display.outline import Turn, outline
+
+        format, numbered = self.context.format, self.options.exact_index
+        anything = [any_json(format.markers)]
+        tags = envelope_of(format)
+        return outline(Turn(self.root, tags, self.schemas, self._notes, numbered, anything))
 
 
 def compile_request(

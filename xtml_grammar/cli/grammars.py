@@ -1,28 +1,57 @@
-"""`xtml compile`, `xtml sample` and `xtml explain`."""
+"""`xtml compile`, `xtml inspect`, `xtml sample` and `xtml explain`."""
 
 from __future__ import annotations
 
-import importlib
-from argparse import Namespace
+import sys
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from xtml_grammar.cli.files import INVALID, VALID, read_json, read_output, show, show_json, warn
-from xtml_grammar.grammar import compile_request
-from xtml_grammar.options import Options
+from xtml_grammar.cli.flags import (
+    REQUEST_HELP,
+    add_format_flags,
+    add_option_flags,
+    count,
+    given_options,
+)
+from xtml_grammar.grammar import TARGETS, compile_request
 from xtml_grammar.problem import printable
 from xtml_grammar.tokenizer.by_name import load
+
+_USUAL_TARGET = "structural_tag"
+
+
+def _add_settings(parser: ArgumentParser) -> None:
+    add_format_flags(parser)
+    add_option_flags(parser)
 
 
 def _settings(arguments: Namespace, default_tokenizer: str | None) -> dict[str, Any]:
     name = arguments.tokenizer or default_tokenizer
     format, tokenizer = load(arguments.definition, arguments.profile, name)
-    given = {n: getattr(arguments, n) for n in Options.__struct_fields__ if n in arguments}
-    return {"format": format, "tokenizer": tokenizer, **given}
+    return {"format": format, "tokenizer": tokenizer, **given_options(arguments)}
+
+
+def _add_engine(parser: ArgumentParser, default: str) -> None:
+    from xtml_grammar.backends.sampling import ENGINES
+
+    parser.add_argument("--engine", choices=ENGINES, default=default, help=f"default: {default}")
+
+
+def declare_compile(parser: ArgumentParser) -> None:
+    parser.add_argument("request", help=REQUEST_HELP)
+    described = f"default: readable EBNF on a terminal, and {_USUAL_TARGET} in a pipe or a file"
+    parser.add_argument("--target", choices=(*TARGETS, "readable"), help=described)
+    _add_settings(parser)
 
 
 def run_compile(arguments: Namespace) -> int:
-    request, target = read_json(arguments.request), arguments.target
-    grammar = compile_request(request, target=target, **_settings(arguments, None))
+    target = arguments.target or ("readable" if sys.stdout.isatty() else _USUAL_TARGET)
+    request, settings = read_json(arguments.request), _settings(arguments, None)
+    if target == "readable":
+        show(str(compile_request(request, **settings)))
+        return VALID
+    grammar = compile_request(request, target=target, **settings)
     # A line break after a regex would become a part of it.
     show(grammar.emit(target).rstrip("\n"), "" if target == "regex" else "\n")
     for relaxation in grammar.relaxations_for(target):
@@ -30,11 +59,21 @@ def run_compile(arguments: Namespace) -> int:
     return VALID
 
 
+def declare_sample(parser: ArgumentParser) -> None:
+    parser.add_argument("request", help=REQUEST_HELP)
+    parser.add_argument("-n", "--count", type=count, default=3, help="how many turns (default: 3)")
+    parser.add_argument("--seed", type=int, default=0, help="of the first turn (default: 0)")
+    parser.add_argument("--json", action="store_true", help="print a log that `validate` reads")
+    _add_engine(parser, "xgrammar")
+    _add_settings(parser)
+
+
 def run_sample(arguments: Namespace) -> int:
+    from xtml_grammar.backends.sampling import Sampler
+
     request, settings = read_json(arguments.request), _settings(arguments, "builtin")
     tokenizer = settings["tokenizer"]
-    sampling = importlib.import_module("xtml_grammar.backends.sampling")
-    sampler = sampling.Sampler(compile_request(request, **settings), tokenizer, arguments.engine)
+    sampler = Sampler(compile_request(request, **settings), tokenizer, arguments.engine)
     for seed in range(arguments.seed, arguments.seed + arguments.count):
         text = tokenizer.decode(ids := sampler.sample(seed))
         if arguments.json:
@@ -42,6 +81,13 @@ def run_sample(arguments: Namespace) -> int:
         else:
             show(printable(text) + "\n")
     return VALID
+
+
+def declare_explain(parser: ArgumentParser) -> None:
+    parser.add_argument("output", help="text, or ids in a .json file; - is standard input")
+    parser.add_argument("--request", required=True, help=REQUEST_HELP)
+    _add_engine(parser, "xgrammar")
+    _add_settings(parser)
 
 
 def run_explain(arguments: Namespace) -> int:

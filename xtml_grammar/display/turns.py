@@ -103,15 +103,16 @@ class _Lines:
 
     def write(self, pieces: Iterable[Piece]) -> Html:
         markers, runs = self.format.markers, _joined(pieces)
-        in_tag = False
+        reader, in_tag = tag_reader(self.format), False
         for (text, is_marker), (following, _) in zip(runs, [*runs, ("", False)][1:], strict=True):
             if not is_marker:
                 self.add(text, "tag" if in_tag else self.body_kind())
                 continue
             in_tag = text in (markers.open, markers.close)
-            if in_tag:
-                tag = tag_reader(self.format).read(following).name
-                (self.open if text == markers.open else self.close)(tag)
+            if text == markers.open:
+                self.open(reader.read(following).name)
+            elif text == markers.close:
+                self.close(reader.read_end(following).name)
             self.add(text, "marker")
             if text == markers.end:
                 self.stack.clear()

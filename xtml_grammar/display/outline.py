@@ -1,0 +1,233 @@
+"""Reads a turn's IR as rules that are named after its tools and their arguments.
+
+The tags that every call and every argument repeat are written once, as rules with parameters:
+
+    get_time = call("get_time", any_order(zone?))
+      zone = argument("zone", "string", <any text>)
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from xtml_grammar import ir
+from xtml_grammar.display.nodes import Names, NodeReader, parts_of, unwrapped
+from xtml_grammar.display.notation import (
+    Applied,
+    Expression,
+    Name,
+    Production,
+    Prose,
+    Section,
+    Series,
+    Symbol,
+    Terminal,
+    alternatives,
+    series,
+)
+from xtml_grammar.display.phrases import some_of
+from xtml_grammar.display.values import Compiled, ValueReader
+from xtml_grammar.format.definition import Format, Markers
+from xtml_grammar.relaxation import Relaxation
+
+CALL, ARGUMENT = "call", "argument"
+_TURN, _ANSWER, _ANY_CALL, _INDEX = "turn", "answer", "any_call", "index"
+_MOST_PLACES = 3
+_PLAIN_NAME = re.compile(r"[\w/.-]+")
+
+
+class Tags(Protocol):
+    """The IR of a format's tags, cut where a call or an argument fills something in."""
+
+    format: Format
+    call_start: ir.Node
+    any_index: ir.Node
+    call_end: ir.Node
+    argument_start: ir.Node
+    before_type: ir.Node
+    types: dict[str, ir.Node]
+    argument_end: ir.Node
+
+    def index(self, number: ir.Node) -> ir.Node: ...
+
+
+class Turn(NamedTuple):
+    root: ir.Node
+    tags: Tags
+    # Each schema with its tool's name, or with None for the answer.
+    schemas: Sequence[tuple[str | None, Compiled]]
+    # Those that concern no schema's keyword, such as a tool that can't be called.
+    notes: Sequence[Relaxation]
+    numbers_calls: bool
+    # The nodes that stand for a JSON value of any kind.
+    any_json: Sequence[ir.Node]
+
+
+def outline(turn: Turn) -> list[Section]:
+    """The turn first, then the answer and each tool, then the rules for their tags."""
+    answer = next((schema for tool, schema in turn.schemas if tool is None), None)
+    reader = _TurnReader(answer, turn)
+    body = reader.read_turn(turn.root)
+    remarks = _remarks([*turn.notes, *(answer.notes if answer else ())])
+    sections = [Section(Production(_TURN, body), reader.rules, remarks)]
+    names = Names([_TURN, _ANY_CALL, _INDEX, CALL, ARGUMENT])
+    tools = [
+        _ToolReader(schema, turn).section(names.take(tool), tool, schema)
+        for tool, schema in turn.schemas
+        if tool is not None and schema.node is not ir.NOTHING and reader.has_calls
+    ]
+    if tools:
+        any_call = alternatives(Name(tool.main.name) for tool in tools)
+        sections += [Section(Production(_ANY_CALL, any_call), [], []), *tools]
+        sections += (Section(rule, [], []) for rule in _tag_rules(turn))
+    return sections
+
+
+class _TurnReader(ValueReader):
+    def __init__(self, answer: Compiled | None, turn: Turn) -> None:
+        super().__init__(answer, turn.any_json)
+        self._markers = turn.tags.format.markers
+        self._call_start = parts_of(turn.tags.call_start)[0]
+        self._answer = answer.node if answer else None
+        self.has_calls = False
+
+    def read_turn(self, root: ir.Node) -> Expression:
+        # Numbered calls nest, one in the other. Read from the last, they need no deep stack.
+        for part in reversed(ir.walk(root)):
+            if isinstance(part, ir.Sequence) and part.items and self._is_call(part.items[0]):
+                self.read(part, _TURN)
+        body = self.read(root, "part")
+        self.read_referenced()
+        return body
+
+    def _is_call(self, node: ir.Node) -> bool:
+        return isinstance(node, ir.Rule) and parts_of(node.body)[:1] == (self._call_start,)
+
+    def expand(self, node: ir.Node, hint: str) -> Expression:
+        if self._is_call(node):
+            self.has_calls = True
+            return Name(_ANY_CALL)
+        if node is self._answer:
+            position, body = len(self.rules), super().expand(node, _ANSWER)
+            if isinstance(body, Name):
+                return body
+            self.rules.insert(position, Production(name := self.names.take(_ANSWER), body))
+            return Name(name)
+        return super().expand(node, hint)
+
+    def sequence(self, items: Sequence[ir.Node], hint: str) -> Expression:
+        return _with_whole_tags(super().sequence(items, hint), self._markers)
+
+
+class _ToolReader(ValueReader):
+    def __init__(self, schema: Compiled, turn: Turn) -> None:
+        super().__init__(schema, turn.any_json)
+        self._tags = turn.tags
+        self._arguments: dict[tuple[ir.Node, ir.Node], Name] = {}
+
+    def section(self, name: str, tool: str, schema: Compiled) -> Section:
+        call = Applied(CALL, (Terminal(tool), self.read(schema.node, "arguments")))
+        self.read_referenced()
+        self.verbatim().read_referenced()
+        return Section(Production(name, call), self.rules, _remarks(schema.notes))
+
+    def member(self, member: ir.Member, hint: str) -> Expression:
+        key = _between(member.key, self._tags.argument_start)
+        if key is None:
+            return super().member(member, hint)
+        if member[:2] not in self._arguments:
+            written = self.read(key, hint)
+            if isinstance(written, Terminal):
+                written = Terminal(self._tags.format.unescape(written.value))
+            name = self.names.take(written.value if isinstance(written, Terminal) else "other")
+            position = len(self.rules)
+            options = [
+                Applied(ARGUMENT, (written, type_name, reader.value(body, f"{name}_value")))
+                for type_name, reader, body in self._typed(member.value)
+            ]
+            self.rules.insert(position, Production(name, alternatives(options)))
+            self._arguments[member[:2]] = Name(name)
+        return self._arguments[member[:2]]
+
+    def _typed(self, rest: ir.Node) -> Iterator[tuple[Expression, NodeReader, ir.Node]]:
+        """Each type that an argument may have, with the values of that type and their reader."""
+        tags = self._tags
+        options = _between(unwrapped(rest), tags.before_type, tags.argument_end)
+        assert options is not None
+        for option in options.items if isinstance(options, ir.Choice) else (options,):
+            for kind, start in tags.types.items():
+                if (body := _between(option, start)) is not None:
+                    written = self.read(parts_of(unwrapped(start))[0], "type")
+                    yield written, self.verbatim() if kind == "string" else self, body
+
+
+def _between(node: ir.Node, start: ir.Node, end: ir.Node = ir.EMPTY) -> ir.Node | None:
+    """What is left of a sequence without its `start` and its `end`, if it has them."""
+    parts, first, last = parts_of(node), parts_of(start), parts_of(end)
+    stop = len(parts) - len(last)
+    if parts[: len(first)] != first or parts[stop:] != last:
+        return None
+    return ir.sequence(*parts[len(first) : stop])
+
+
+def _tag_rules(turn: Turn) -> list[Production]:
+    tags, reader = turn.tags, ValueReader(None, ()).verbatim()
+
+    def filled(*parts: ir.Node) -> Expression:
+        flat = (piece for part in parts for piece in parts_of(unwrapped(part)))
+        holes = (Name(p.name) if isinstance(p, ir.Reference) else reader.read(p, "") for p in flat)
+        return _with_whole_tags(series(holes), tags.format.markers)
+
+    tool, index, arguments, key, kind, value = map(
+        ir.Reference, ("tool", _INDEX, "arguments", "key", "type", "value")
+    )
+    after_type = parts_of(unwrapped(next(iter(tags.types.values()))))[1:]
+    call = filled(tags.call_start, tool, tags.index(index), arguments, tags.call_end)
+    argument = filled(
+        tags.argument_start, key, tags.before_type, kind, *after_type, value, tags.argument_end
+    )
+    numbered = Prose("the call's number, counted from 1")
+    return [
+        Production(f"{CALL}(tool, arguments)", call),
+        Production(f"{ARGUMENT}(key, type, value)", argument),
+        Production(_INDEX, numbered if turn.numbers_calls else reader.read(tags.any_index, "")),
+    ]
+
+
+def _with_whole_tags(whole: Expression, markers: Markers) -> Expression:
+    """Joins the segments of each tag, and writes a tag that is only a name as one symbol."""
+    parts: list[Expression] = []
+    tag: list[Expression] = []
+    for part in whole.items if isinstance(whole, Series) else (whole,):
+        marker = part.label if isinstance(part, Symbol) and part.kind == "marker" else None
+        if not tag and marker not in (markers.open, markers.close):
+            parts.append(part)
+        elif isinstance(part, Terminal) and isinstance(tag[-1], Terminal):
+            tag[-1] = Terminal(tag[-1].value + part.value)
+        elif marker != markers.sep:
+            tag.append(part)
+        else:
+            match tag:
+                case [Symbol(start), Terminal(name)] if _PLAIN_NAME.fullmatch(name):
+                    is_start = start == markers.open
+                    parts.append(
+                        Symbol(start + name + marker, "start tag" if is_start else "end tag")
+                    )
+                case _:
+                    parts += [*tag, part]
+            tag = []
+    return series(parts + tag)
+
+
+def _remarks(notes: Iterable[Relaxation]) -> list[str]:
+    places: dict[tuple[str, str], list[str]] = {}
+    for note in notes:
+        pointers = places.setdefault((note.keyword, f"{note.reason} ({note.effect})"), [])
+        pointers += [note.pointer] if note.pointer else []
+    remarks = []
+    for (keyword, reason), pointers in places.items():
+        where = f" at {some_of(pointers, _MOST_PLACES)}" if pointers else ""
+        remarks.append(f"relaxed: {keyword}{where}: {reason}")
+    return remarks

@@ -1,0 +1,200 @@
+"""Reads the IR of one schema as a few rules that a person can follow.
+
+The IR spells everything out for an engine. Here a number or a string becomes its constraints in
+words, JSON's optional whitespace is left out, and a long value gets a rule named after its key:
+
+    {"type": "array", "items": {"type": "integer", "minimum": 1}}
+    "[" list(<an integer of at least 1>*) "]"
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, Protocol
+
+from xtml_grammar import charset, ir
+from xtml_grammar.display import phrases
+from xtml_grammar.display.nodes import Names, NodeReader, parts_of, unwrapped
+from xtml_grammar.display.notation import (
+    ANY_ORDER,
+    LIST,
+    NO_TEXT,
+    Applied,
+    Expression,
+    Pair,
+    Prose,
+    Remarked,
+    Terminal,
+    alternatives,
+    counted,
+    loop,
+    series,
+)
+from xtml_grammar.relaxation import Relaxation
+from xtml_grammar.schema.shapes import Array, Number
+
+_BLANKS = charset.of(" \t\r\n")
+_DEFINITION = re.compile(r"/(?:\$defs|definitions|schemas)/([^/]+)$")
+_ANY_JSON = Prose("any JSON")
+
+
+class Compiled(Protocol):
+    """A compiled schema: its IR, and what the compiler knows of the nodes in it."""
+
+    @property
+    def node(self) -> ir.Node: ...
+
+    @property
+    def source(self) -> bytes: ...
+
+    @property
+    def notes(self) -> Sequence[Relaxation]: ...
+
+    @property
+    def sites(self) -> Mapping[ir.Node, Sequence[tuple[str, Any]]]: ...
+
+    @property
+    def shapes(self) -> Mapping[ir.Node, Number | tuple[Number, ...] | Array]: ...
+
+
+class ValueReader(NodeReader):
+    def __init__(self, schema: Compiled | None, any_json: Container[ir.Node]) -> None:
+        super().__init__(phrases.Strings(schema.source if schema else b""), Names(), [])
+        self._any_json = any_json
+        self._sites = schema.sites if schema else {}
+        self._shapes = schema.shapes if schema else {}
+        self._verbatim = NodeReader(self.strings, self.names, self.rules)
+
+    def verbatim(self) -> NodeReader:
+        return self._verbatim
+
+    def authors_name(self, node: ir.Node) -> str:
+        """The name under `$defs` of the object or the reference that a node stands for."""
+        places = (self._sites.get(part, ()) for part in parts_of(unwrapped(node)))
+        found = (_DEFINITION.search(sites[0][0]) for sites in places if sites)
+        return next((match[1] for match in found if match), "")
+
+    def expand(self, node: ir.Node, hint: str) -> Expression:
+        shape = self._shapes.get(node)
+        if shape is not None and not isinstance(shape, Array):
+            return alternatives(map(_numbers, (shape,) if isinstance(shape, Number) else shape))
+        match node:
+            case ir.Unit() if node in self._any_json:
+                return _ANY_JSON
+            case ir.Lexeme(body):
+                return self._lexeme(body, hint)
+            case ir.Members():
+                return self._members(node, hint)
+            case ir.Machine():
+                return series(self._machine(node, hint))
+        return super().expand(node, hint)
+
+    def sequence(self, items: Sequence[ir.Node], hint: str) -> Expression:
+        if len(items) > 1 and self._is(items[0], "[") and self._is(items[-1], "]"):
+            inner = self._list(ir.sequence(*items[1:-1]), f"{hint.removesuffix('_value')}_item")
+            return series([Terminal("["), inner, Terminal("]")])
+        whole = series(self.read(item, hint) for item in items)
+        is_free = whole.text == f'"{{" {ANY_ORDER}((<any key>: {_ANY_JSON.text})*) "}}"'
+        return Prose("any JSON object") if is_free else whole
+
+    def member(self, member: ir.Member, hint: str) -> Expression:
+        texts = [part for part in ir.walk(member.key) if isinstance(part, ir.Text)]
+        if texts:
+            key, hint = self.text(texts[0], "a key"), f"{hint.removesuffix('_value')}_entry"
+        else:
+            key = self.read(member.key, hint)
+            hint = json.loads(key.value) if isinstance(key, Terminal) else hint
+            key = Terminal(hint) if isinstance(key, Terminal) else key
+        after_colon = [part for part in parts_of(member.value) if not self._is(part, ":")]
+        return Pair(key, self.value(ir.sequence(*after_colon), hint))
+
+    def _members(self, node: ir.Members, hint: str) -> Expression:
+        members = tuple(
+            loop(self.member(member, hint), int(member.required), None if member.repeats else 1)
+            for member in node.members
+        )
+        group = Applied(ANY_ORDER, members)
+        number = phrases.count(node.least, node.most, "member")
+        return Remarked(group, number) if number else group
+
+    def _lexeme(self, body: ir.Node, hint: str) -> Expression:
+        parts = [part for part in parts_of(body) if not _is_spacing(part)]
+        match parts:
+            case [ir.Literal('"'), ir.Text() as text, ir.Literal('"')]:
+                return self.text(text, "a string")
+            case [ir.Choice(items)] if all(_is_json_string(item) for item in items):
+                # A constant beyond ASCII stands here twice: as it is, and then with escapes.
+                spellings = [item.text for item in items if isinstance(item, ir.Literal)]
+                plain: dict[str, str] = {}
+                for spelling in spellings:
+                    plain.setdefault(json.loads(spelling), spelling)
+                return alternatives(map(Terminal, plain.values()))
+        return series(self.read(part, hint) for part in parts)
+
+    def _is(self, node: ir.Node, punctuation: str) -> bool:
+        """Whether a node is this punctuation, with or without whitespace around it."""
+        parts = [unwrapped(part) for part in parts_of(unwrapped(node)) if not _is_spacing(part)]
+        return parts in ([ir.Literal(punctuation)], [ir.Chars(charset.of(punctuation))])
+
+    def _list(self, node: ir.Node, hint: str) -> Expression:
+        """What stands between an array's brackets."""
+        match self._items(node, hint):
+            case []:
+                return NO_TEXT
+            case [Remarked(item, remark)]:
+                return Remarked(Applied(LIST, (item,)), remark)
+            case items:
+                return Applied(LIST, tuple(items))
+
+    def _items(self, node: ir.Node, hint: str) -> list[Expression]:
+        """The items of an array, without the commas."""
+        if self._is(node, ",") or _is_spacing(node):
+            return []
+        match node:
+            case ir.Sequence(parts):
+                return counted((i for part in parts for i in self._items(part, hint)), Expression)
+            case ir.Choice(options) if ir.EMPTY in options:
+                items = self._items(ir.choice(*(o for o in options if o is not ir.EMPTY)), hint)
+                return [loop(item, 0, 1) for item in items]
+            case ir.Repeat(part, least, most):
+                return [loop(item, least, most) for item in self._items(part, hint)]
+            case ir.Machine():
+                return self._machine(node, hint)
+        return [self.value(node, hint)]
+
+    def _machine(self, node: ir.Machine, hint: str) -> list[Expression]:
+        labels = [self._items(label, hint) for label in node.labels]
+        targets = [[target for _, target in state.edges] for state in node.states]
+        if targets == [*([n] for n in range(1, len(targets))), []]:
+            # The states form one line, as those of `prefixItems` do.
+            needed = next(n for n, state in enumerate(node.states) if state.accepting)
+            line = enumerate(labels[state.edges[0][0]] for state in node.states[:-1])
+            return [loop(item, int(n < needed), 1) for n, items in line for item in items]
+        shape = self._shapes.get(node)
+        remark = phrases.array_phrase(shape) if isinstance(shape, Array) else ""
+        repeated = loop(alternatives(map(series, labels)), int(not node.states[0].accepting), None)
+        return [Remarked(repeated, remark or "in the order and number that the schema allows")]
+
+
+def _is_spacing(node: ir.Node) -> bool:
+    """Whether a node admits nothing but JSON's whitespace."""
+    match node:
+        case ir.Chars(ranges):
+            return charset.covers(_BLANKS, ranges)
+        case ir.Literal(text):
+            return not text.strip(" \t\r\n")
+        case ir.Sequence() | ir.Choice() | ir.Repeat() | ir.Rule() | ir.Lexeme():
+            return all(map(_is_spacing, ir.children(node)))
+    return False
+
+
+def _numbers(shape: Number) -> Expression:
+    if shape.low is not None and shape.low == shape.high:
+        return Terminal(phrases.numeral(shape.low))
+    return Prose(phrases.number_phrase(shape))
+
+
+def _is_json_string(node: ir.Node) -> bool:
+    return isinstance(node, ir.Literal) and len(node.text) > 1 and node.text[0] == '"'
