@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -22,10 +23,11 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import ADMITS, Relaxation, place
 from xtml_grammar.request import SCHEMA_FIELD, Request, read_request
+from xtml_grammar.request.model import Conversation
+from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 if TYPE_CHECKING:
     from xtml_grammar.display.notation import Section
-    from xtml_grammar.tokenizer import Tokenizer
 
 
 TARGETS: dict[str, Emitter] = {
@@ -48,7 +50,11 @@ def _emitter(target: str | Emitter) -> Emitter:
 class Grammar:
     """The turns that one request allows. It never changes, and threads can share it."""
 
-    def __init__(self, turn: CompiledTurn, context: Context, options: Options) -> None:
+    def __init__(
+        self, request: Request, turn: CompiledTurn, context: Context, options: Options
+    ) -> None:
+        # A cached grammar outlives its request, and must not keep the messages alive.
+        self.request = _without_messages(request)
         self.root = turn.root
         self.context = context
         self.options = options
@@ -130,6 +136,12 @@ class Grammar:
         return outline(Turn(self.root, tags, self.schemas, self._notes, numbered, anything))
 
 
+def _without_messages(request: Request) -> Request:
+    conversation = Conversation(request.format)
+    conversation.tool_lists = request.tool_lists
+    return replace(request, conversation=conversation)
+
+
 def compile_request(
     request: Any,
     *,
@@ -146,9 +158,7 @@ def compile_request(
     chosen = Options.read(options)
     checked = read_request(request, format)
     if tokenizer is not None:
-        if not hasattr(tokenizer, "marker_ids"):
-            raise SetupError("tokenizer", "must be a Tokenizer; see Tokenizer.from_huggingface")
-        tokenizer.marker_ids(checked.format)
+        tokenizer = read_tokenizer(tokenizer, checked.format)
     grammar = _cached_grammar(tokenizer or checked.format, checked, chosen, tokenizer)[0]
     if chosen.exact:
         grammar.emit(target)
@@ -169,4 +179,4 @@ def _cached_grammar(
     weight += sum(len(tools.declarations) for tools in request.tool_lists.values())
     weight += len(request.prefill.text) if request.prefill else 0
     context = Context(request.format, tokenizer, options.spelled_markers)
-    return Grammar(turn, context, options), weight
+    return Grammar(request, turn, context, options), weight
