@@ -1,11 +1,16 @@
-"""Parses a turn or a whole transcript, from text or ids, whole or streamed."""
+"""Parses a turn or a whole transcript, from text or ids, whole or streamed.
+
+states.py explains how raw output is parsed, and leaks.py how a provider's reply is.
+"""
 
 from .calls import Call
+from .draft import Delta
 from .lexer import Chunk
-from .machine import Delta
 from .problems import Problems, Source
+from .result import Turn
+from .stream import StreamParser
 from .transcript import Transcript, parse_transcript
-from .turn import Output, StreamParser, Turn, parse, parse_choices
+from .turn import Output, parse, parse_choices
 
 __all__ = [
     "Call",

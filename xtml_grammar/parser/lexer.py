@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from xtml_grammar.caching import bounded
 from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import Format, Markers
-
-if TYPE_CHECKING:
-    from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.tokenizer import Tokenizer, read_ids, read_tokenizer
 
 Chunk = str | int | Iterable[int]
 
@@ -24,9 +21,9 @@ def marker_beginnings(markers: Markers) -> tuple[str, ...]:
 class Lexer:
     """`split` returns text, a control token, text, …, text: control tokens are at odd places."""
 
-    def __init__(self, format: Format, tokenizer: Tokenizer | None) -> None:
+    def __init__(self, format: Format, tokenizer: Tokenizer | str | None) -> None:
         self._format = format
-        self._tokenizer = tokenizer
+        self._tokenizer = None if tokenizer is None else read_tokenizer(tokenizer, format)
         # Text that may be the beginning of a marker, or bytes that begin a character.
         self.held = ""
         self._bytes = b""
@@ -42,6 +39,17 @@ class Lexer:
             pieces[-1], self.held = last[:start], last[start:]
         return pieces
 
+    def plain_text(self, chunk: Chunk) -> str:
+        """The text of a chunk that is one ordinary id and spells whole characters, else empty."""
+        token = chunk[0] if type(chunk) is list and len(chunk) == 1 else chunk
+        tokenizer = self._tokenizer
+        if type(token) is not int or not tokenizer or token < 0 or token in tokenizer.control_ids:
+            return ""
+        try:
+            return tokenizer.tokens[token].decode()
+        except (IndexError, UnicodeDecodeError):
+            return ""
+
     @property
     def is_idle(self) -> bool:
         return not (self.held or self._bytes)
@@ -51,21 +59,15 @@ class Lexer:
         return rest.decode(errors="replace") if rest else ""
 
     def _split_ids(self, ids: int | Iterable[int]) -> list[str]:
+        checked = read_ids(ids, "output")
         if self._tokenizer is None:
             raise SetupError("tokenizer", "is needed to parse token ids")
-        if hasattr(ids, "tolist"):
-            ids = ids.tolist()
-        if not isinstance(ids, int | Iterable) or isinstance(ids, bytes):
-            raise SetupError("output", f"must be text or token ids, not {type(ids).__name__}")
         tokens, control_ids = self._tokenizer.tokens, self._tokenizer.control_ids
-        pieces = []
+        pieces, size = [], len(tokens)
         run = [self.held.encode(), self._bytes]
         self.held = ""
-        for token in (ids,) if isinstance(ids, int) else ids:
-            try:
-                spelled = tokens[token] if token >= 0 else None
-            except (IndexError, TypeError):
-                spelled = None
+        for token in checked:
+            spelled = tokens[token] if 0 <= token < size else None
             if spelled is None or token in control_ids:
                 name = "\ufffd" if spelled is None else spelled.decode(errors="replace")
                 pieces += [b"".join(run).decode(errors="replace"), name]

@@ -32,6 +32,6 @@ class Problems(list[Problem]):
         return "".join(self.output.pieces) if self.output else ""
 
     def _repr_html_(self) -> str:
-        from xtml_grammar.display.text import problems_html
+        from xtml_grammar.display.turns import problems_html
 
-        return problems_html(self)
+        return problems_html(self, self.output)

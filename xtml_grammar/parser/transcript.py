@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xtml_grammar.errors import brief
-from xtml_grammar.format.definition import CONTENT, REASONING, Element, Format
+from xtml_grammar.format.definition import CONTENT, REASONING, Element, Format, Message
 from xtml_grammar.format.loader import default_format
 from xtml_grammar.format.tags import Tag, tag_reader
 from xtml_grammar.parser.calls import Call
+from xtml_grammar.parser.channels import body_problems
+from xtml_grammar.parser.draft import Draft
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.problems import Problems, Source
-from xtml_grammar.parser.turn import Turn, turn_of
+from xtml_grammar.parser.result import Turn, turn_of
+from xtml_grammar.parser.scanner import Scanner
 from xtml_grammar.problem import Problem
 
 if TYPE_CHECKING:
@@ -42,7 +46,7 @@ class Transcript:
 
 
 def parse_transcript(
-    transcript: Chunk, *, tokenizer: Tokenizer | None = None, format: Format | None = None
+    transcript: Chunk, *, tokenizer: Tokenizer | str | None = None, format: Format | None = None
 ) -> Transcript:
     """Parse text or ids from the first message on. It may end with the generation prefix."""
     format = format or default_format()
@@ -66,6 +70,10 @@ def _split_messages(pieces: list[str], end: str) -> Iterator[list[str]]:
             start = index + 1
     if pieces[start:] != [""]:
         yield pieces[start:]
+
+
+def _moved(problem: Problem, distance: int) -> Problem:
+    return problem._replace(position=problem.position + distance)
 
 
 class _Reader:
@@ -92,21 +100,22 @@ class _Reader:
             pieces = ["", *pieces[1:]]
         has_tag = len(pieces) > 4 and (pieces[1], pieces[3]) == (markers.open, markers.sep)
         tag = tag_reader(format).read(pieces[2]) if has_tag else None
-        elements = (format.assistant, format.option, format.system, format.user, format.result)
-        element = next((e for e in elements if tag and e in tag.fits), None)
+        element = next((e for e in format.messages if tag and e in tag.fits), None)
         if element is format.assistant:
             self.assistant(pieces)
-        elif tag and element:
+        elif tag and isinstance(element, Message):
             if tag.is_padded or tag.is_garbled or tag.rest:
                 self.report("bad_attributes", "the start tag is badly written", "no padding")
-            self.plain(element, tag, self.body(element, pieces[4:]))
+            body = self.body(element, pieces[4:])
+            self.problems += body_problems(element, body, self.position + sum(map(len, pieces[:4])))
+            self.plain(element, tag, body)
         elif len(pieces) > 1:
             self.report("unknown_message", "this is no message of the format", "a start tag")
         self.position += sum(map(len, pieces))
 
     def body(self, element: Element, pieces: list[str]) -> str:
         markers = self.format.markers
-        ending = [markers.close, element.tag, markers.sep, "", markers.end, ""]
+        ending = [markers.close, self.format.end_name(element), markers.sep, "", markers.end, ""]
         if pieces[-6:] == ending:
             pieces = pieces[:-6]
         else:
@@ -117,27 +126,24 @@ class _Reader:
         return "".join(pieces)
 
     def assistant(self, pieces: list[str]) -> None:
-        machine = TurnMachine(self.format, self.format.turn_channels(True), in_transcript=True)
-        machine.consume(pieces)
-        machine.finish()
-        turn = turn_of(machine, pieces, False)
-        has_reasoning = pieces[6:7] == [self.format.channel(REASONING).tag]
-        if has_reasoning:
+        channels = self.format.channels
+        machine = TurnMachine(Draft(self.format, channels[0].field), channels, in_transcript=True)
+        scanner = Scanner(self.format, machine)
+        scanner.consume(pieces)
+        machine.finish(scanner)
+        turn = turn_of(machine.draft, pieces, machine.has_ended and not machine.has_cut_call, None)
+        if (self.format.markers.open, self.format.channel(REASONING).tag) in pairwise(pieces):
             self.settings.setdefault("thinking", {"type": "enabled"})
         is_prefix = len(pieces) == 9 and not machine.has_ended and not pieces[-1]
         if is_prefix and len(turn.problems) == 1:
             return
-        self.problems += (p._replace(position=p.position + self.position) for p in turn.problems)
-        for call in turn.calls:
+        self.problems += (_moved(problem, self.position) for problem in turn.problems)
+        for call in turn.attempts:
+            call.problems = [_moved(problem, self.position) for problem in call.problems]
             call.position += self.position
             call.positions = {key: at + self.position for key, at in call.positions.items()}
-        turn = Turn(
-            turn.message,
-            turn.finish_reason,
-            Problems(),
-            turn.calls,
-            turn.content_position + self.position,
-        )
+        position = turn.content_position + self.position
+        turn = replace(turn, problems=Problems(), content_position=position)
         self.turns.append(TurnInContext(turn, len(self.messages), self.fresh_options))
         self.messages.append(turn.message)
         self.fresh_options, self.calls, self.results = {}, turn.calls, 0
@@ -150,8 +156,8 @@ class _Reader:
         elif element is format.result:
             self.result(holes["tool"] or "", holes["index"], body)
         else:
-            named = {"name": holes["name"]} if holes["name"] else {}
-            role = "user" if element is format.user else "system"
+            named = {"name": holes["name"]} if holes.get("name") else {}
+            role = next(name for name, message in format.roles.items() if message is element)
             self.messages.append({"role": role, **named, CONTENT: body})
 
     def result(self, tool: str, index: str | None, body: str) -> None:

@@ -1,0 +1,110 @@
+"""A parsed turn, and the reader that makes one of text or ids."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from xtml_grammar.errors import brief
+from xtml_grammar.format.definition import CALLS, CONTENT
+from xtml_grammar.parser.calls import Call
+from xtml_grammar.parser.draft import Draft
+from xtml_grammar.parser.forms import LEGACY_CALL, with_calls
+from xtml_grammar.parser.lexer import Chunk, Lexer
+from xtml_grammar.parser.machine import TurnMachine
+from xtml_grammar.parser.members import without_repeats
+from xtml_grammar.parser.problems import Problems, Source
+from xtml_grammar.parser.scanner import Scanner
+from xtml_grammar.problem import Problem
+from xtml_grammar.request import Request
+
+if TYPE_CHECKING:
+    from xtml_grammar.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Turn:
+    # An assistant message of Chat Completions.
+    message: dict[str, Any]
+    # "stop", "tool_calls" or "length"; "function_call" where the request has legacy `functions`.
+    finish_reason: str
+    problems: Problems
+    calls: list[Call] = field(repr=False, compare=False)
+    content_position: int = field(repr=False, compare=False)
+    # Every call that the output began, the broken ones too.
+    attempts: list[Call] = field(repr=False, compare=False)
+
+    @property
+    def text(self) -> str:
+        """The output that positions refer to."""
+        return self.problems.text
+
+    def _repr_html_(self) -> str:
+        from xtml_grammar.display.turns import turn_html
+
+        calls = [(call.name, call.arguments) for call in self.calls]
+        problems = self.problems
+        return turn_html(self.message, calls, self.finish_reason, problems, problems.output)
+
+
+def parse_generated(
+    output: Chunk, request: Request, tokenizer: Tokenizer | str | None, stop_reason: str | None
+) -> Turn:
+    channels = request.channels
+    machine = TurnMachine(Draft(request.format, channels[0].field), channels, request.prefill)
+    scanner, lexer = Scanner(request.format, machine), Lexer(request.format, tokenizer)
+    pieces = lexer.split(output)
+    scanner.consume(pieces)
+    return finish_turn(lexer, scanner, machine, pieces, request, stop_reason)
+
+
+def finish_turn(
+    lexer: Lexer,
+    scanner: Scanner,
+    machine: TurnMachine,
+    pieces: list[str],
+    request: Request,
+    stop_reason: str | None,
+) -> Turn:
+    """End the input of all three steps. `pieces` is all that the lexer has given."""
+    has_stopped = stop_reason in ("stop", CALLS)
+    broken_character = lexer.flush_bytes()
+    # Cut off, a text that ends like the beginning of a marker most likely is one.
+    kept = lexer.held if has_stopped or machine.has_ended else ""
+    scanner.consume([broken_character + kept])
+    machine.finish(scanner)
+    if lexer.held and not kept:
+        message = f"{brief(lexer.held)} may begin a marker, and is dropped"
+        machine.report("stray_marker", scanner.position, message, "a whole marker")
+    pieces[-1] += broken_character + lexer.held
+    is_whole = (machine.has_ended or has_stopped) and not machine.has_cut_call
+    return turn_of(machine.draft, pieces, is_whole, request)
+
+
+def written_answer(request: Request) -> str:
+    """The beginning of the content, where the request continues a message."""
+    return request.prefill.text if request.prefill and request.prefill.field == CONTENT else ""
+
+
+def turn_of(draft: Draft, pieces: list[str], is_whole: bool, request: Request | None) -> Turn:
+    message: dict[str, Any] = {"role": "assistant"}
+    if draft.name:
+        message["name"] = draft.name
+    for name, parts in draft.texts.items():
+        message[name] = "".join(parts)
+    if request and request.answer and message[CONTENT]:
+        message[CONTENT], repeated = without_repeats(message[CONTENT], written_answer(request))
+        if repeated is not None:
+            said = f"{brief(repeated)} is repeated, and the first one counts"
+            problem = Problem("repeated_key", draft.content_position, said, "each key once")
+            draft.problems.append(problem)
+    finish_reason = "stop"
+    if draft.calls:
+        message = with_calls(message, draft.calls, request)
+        finish_reason = LEGACY_CALL if LEGACY_CALL in message else CALLS
+    if not is_whole:
+        finish_reason = "length"
+    problems = Problems(draft.problems, Source(pieces, draft.format, draft.first_field))
+    return Turn(
+        message, finish_reason, problems, draft.calls, draft.content_position, draft.attempts
+    )
