@@ -78,7 +78,8 @@ def test_the_excerpt_points_at_the_value():
 def test_validation_follows_the_specification_and_strict():
     assert validate(text(turn(call("now", {"undeclared": 1}))), REQUEST) == []
     loose = chat(tools=[tool("f", members(["a"]), strict=False)])
-    assert validate(text(turn(call("f"))), loose) == []
+    assert validate(text(turn(call("f"))), loose, strict=False) == []
+    assert len(validate(text(turn(call("f"))), loose)) == 1
     assert len(validate(text(turn(call("f"))), loose, strict=True)) == 1
 
 
@@ -103,5 +104,5 @@ def test_the_batch_function_pickles():
         for o in (turn(FOUND), turn(call("find")))
     ]
     result = pickle.loads(pickle.dumps(BatchValidator()))({"text": [*lines, "", "{"]})
-    assert result["status"] == ["valid", "invalid", "unusable"]
-    assert result["codes"] == ["", "missing_required", ""]
+    assert result["status"] == ["valid", "invalid", "blank", "unusable"]
+    assert result["codes"] == ["", "missing_required", "", ""]

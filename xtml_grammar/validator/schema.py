@@ -1,172 +1,166 @@
-"""Checks values with jsonschema-rs, against the same upgraded schema that the compiler reads."""
+"""Checks values against the same upgraded schema that the compiler reads.
+
+Most schemas are small and plain, and most values are valid. jsonschema-rs confirms those at once.
+Everything else goes to `Evaluation`, whose work is bounded, and which says what is wrong.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import reprlib
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from xtml_grammar import ir, jsontext
-from xtml_grammar.caching import bounded, weighted
-from xtml_grammar.errors import RequestError, brief
-from xtml_grammar.format.lexemes import format_language
-from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget, TooComplex
-from xtml_grammar.regular.automaton import determinize
-from xtml_grammar.regular.measure import measure
-from xtml_grammar.regular.pattern import PatternError, search_language
-from xtml_grammar.regular.syntax import RegexWriter
+from xtml_grammar import jsontext
+from xtml_grammar.caching import weighted
+from xtml_grammar.errors import brief
+from xtml_grammar.limits import MAX_VIOLATIONS, Budget, TooComplex
+from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.schema.dialect import upgrade
-from xtml_grammar.schema.document import FALSE, Schema
+from xtml_grammar.schema.document import TYPES, Schema
+from xtml_grammar.validator.evaluation import UNCHECKED, Evaluation, Fault
+from xtml_grammar.validator.keys import KeyRules
+from xtml_grammar.validator.values import BOUNDS
 
-_REGEX = jsonschema_rs.FancyRegexOptions(size_limit=64_000_000)
-_CODES = {"required": "missing_required", "additionalProperties": "undeclared_key"}
-_MOST_VIOLATIONS = 100
+_CACHE_BYTES = 96_000_000
+# With its references written out, a plain schema is at most this large and this deep.
+_PLAIN_SIZE, _PLAIN_DEPTH = 2000, 30
+_LENGTHS = frozenset({*BOUNDS["string"], *BOUNDS["array"], *BOUNDS["object"]})
+_RANGES = frozenset(BOUNDS["number"]) - {"multipleOf"}
+_abridged = reprlib.Repr()
+_abridged.maxlevel, _abridged.maxstring, _abridged.maxlist = 3, 80, 12
 
 
 class Violation(NamedTuple):
     code: str
-    path: list[str | int]
+    path: tuple[str | int, ...]
     message: str
     expected: str
+
+    @property
+    def pointer(self) -> str:
+        return "".join(jsontext.pointer_to("", step) for step in self.path)
 
 
 class Checker:
     def __init__(self, data: bytes, field: str) -> None:
-        self.size = len(data)
-        document = upgrade(data, field)
-        self._definitions: dict[str, Any] = {}
-        self._targets: list[Schema] = []
-        # For each rewritten pattern, what its author wrote.
-        self._written: dict[str, str] = {}
-        root = self._reference(document.root)
-        for target in self._targets:
-            self._definitions[str(target.number)] = self._plain(target)
-        self._schema = {"$ref": root, "$defs": self._definitions}
+        self._document = document = upgrade(data, field)
+        # About the bytes that it holds. Patterns are not among them: they have their own cache.
+        self.weight = min(3000 + 8 * len(data) + 1500 * document.size, _CACHE_BYTES)
+        self._enums: dict[int, set[str]] = {}
+        self._plain: Any = None
+        if not document.bare_integers:
+            with suppress(TooComplex, ValueError):
+                budget = Budget(min(_PLAIN_SIZE, len(data)))
+                self._plain = jsonschema_rs.Draft202012Validator(_plain(document.root, budget, 0))
+                self.weight += 1000 * max(budget.spent - document.size, 0)
+
+    def violations(
+        self,
+        value: Any,
+        budget: Budget,
+        closes_objects: bool = False,
+        keeps_order: bool = False,
+        is_call: bool = False,
+    ) -> list[Violation]:
         try:
-            self._validator = _validator(self._schema)
-        except ValueError as error:
-            raise RequestError(field, f"can't be checked: {brief(str(error), 200)}") from None
-
-    def violations(self, value: Any) -> list[Violation]:
+            fits = self._plain is not None and self._plain.is_valid(value)
+        except ValueError:  # half a surrogate pair, or very deep nesting
+            fits = False
+        if fits and not (closes_objects or keeps_order):
+            return []
+        root = self._document.root
+        evaluation = Evaluation(budget, self._document.bare_integers, self._enums)
+        faults: list[Fault] = []
+        stopped = None
         try:
-            if self._validator.is_valid(value):
-                return []
-            errors = zip(range(_MOST_VIOLATIONS), self._validator.iter_errors(value), strict=False)
-            return [violation for _, error in errors for violation in self._explain(error)]
-        except ValueError as error:  # a lone surrogate, or nesting beyond the validator's limit
-            return [Violation("invalid_json", [], brief(str(error)), "Unicode text and plain JSON")]
-
-    def _explain(self, error: Any) -> Iterator[Violation]:
-        keyword = str(error.schema_path[-1]) if error.schema_path else ""
-        path, details = list(error.instance_path), error.kind.as_dict()
-        if "property" in details:
-            name = details["property"]
-            yield Violation(
-                _CODES["required"], [*path, name], "it is missing", f"the key {brief(name)}"
-            )
-        elif "unexpected" in details and isinstance(error.instance, dict):
-            for name in details["unexpected"]:
-                yield Violation(
-                    "undeclared_key", [*path, name], "it is not allowed", "a declared key"
-                )
-        elif details.get("pattern") in self._written:
-            expected = self._written[details["pattern"]]
-            yield Violation(
-                "schema_violation", path, f"{brief(error.instance)} does not fit", expected
-            )
-        else:
-            wanted = [value for name, value in details.items() if name not in ("context", "error")]
-            expected = f"{keyword} {brief(wanted[0])}" if wanted else f"a value that fits {keyword}"
-            yield Violation(
-                "schema_violation", path, f"{brief(error.instance)} does not fit", expected
-            )
-
-    def _reference(self, target: Schema) -> str:
-        if str(target.number) not in self._definitions:
-            self._definitions[str(target.number)] = None
-            self._targets.append(target)
-        return f"#/$defs/{target.number}"
-
-    def _plain(self, value: Any) -> Any:
-        if not isinstance(value, Schema):
-            return value
-        if value is FALSE or value.keywords.get("type") == ():
-            return False
-        plain: dict[str, Any] = {}
-        patterns = []
-        for keyword, entry in value.keywords.items():
-            if keyword == "$ref":
-                plain[keyword] = self._reference(entry)
-            elif keyword in ("pattern", "format"):
-                regex = _format_regex(entry) if keyword == "format" else _pattern_regex(entry)
-                self._written[regex] = f"{keyword} {brief(entry)}"
-                patterns.append({"pattern": regex})
-            elif keyword == "patternProperties":
-                plain[keyword] = self._by_pattern(entry)
-            elif keyword in ("properties", "dependentSchemas"):
-                plain[keyword] = {key: self._plain(child) for key, child in entry.items()}
-            elif keyword == "dependentRequired":
-                plain[keyword] = {key: list(dict.fromkeys(names)) for key, names in entry.items()}
-            elif keyword in ("type", "required"):
-                plain[keyword] = list(dict.fromkeys(entry))
-            elif entry == ():
-                patterns += [False] * (keyword in ("anyOf", "oneOf"))  # type: ignore[list-item]
-            else:
-                plain[keyword] = (
-                    list(map(self._plain, entry))
-                    if isinstance(entry, tuple)
-                    else self._plain(entry)
-                )
-        return plain | {"allOf": plain.get("allOf", []) + patterns} if patterns else plain
-
-    def _by_pattern(self, schemas: dict[str, Schema]) -> dict[str, Any]:
-        plain: dict[str, Any] = {}
-        for pattern, schema in schemas.items():
-            regex = _pattern_regex(pattern)
-            plain.setdefault(regex, {"allOf": []})["allOf"].append(
-                self._plain(schema) if regex else True
-            )
-        return plain
+            # One by one, so that what was found is kept if the check has to stop.
+            for fault in () if fits else islice(evaluation.faults(root, value), MAX_VIOLATIONS):
+                faults.append(fault)
+            if closes_objects or keeps_order:
+                rules = KeyRules(evaluation, closes_objects, keeps_order)
+                faults += rules.faults((root,), value, is_call)
+        except TooComplex:
+            stopped = "checking it is over the limit on work"
+        except RecursionError:
+            stopped = "it is nested too deeply to check"
+        found = list(dict.fromkeys(map(_explain, faults[:MAX_VIOLATIONS])))
+        if stopped and not found:
+            return [Violation(UNCHECKED, (), stopped, "a simpler value or schema")]
+        return found
 
 
-def _validator(schema: Any) -> Any:
-    # An empty registry and no `$schema`: there is nothing that it could fetch.
-    return jsonschema_rs.Draft202012Validator(schema, pattern_options=_REGEX)
-
-
-def _whole(language: ir.Node) -> str:
-    return f"^{RegexWriter(Budget(MAX_SCHEMA_STEPS)).write(language)}$"
-
-
-@bounded(64)
-def _format_regex(name: str) -> str:
-    return _whole(format_language(name))
-
-
-@bounded(1024)
-def _pattern_regex(pattern: str) -> str:
-    """The compiler's reading of a pattern; else jsonschema-rs's own; else one that admits all."""
-    candidates = [pattern]
-    try:
-        language = search_language(pattern)
-        plain = language if measure(language) else determinize(language).machine
-        candidates[:0] = [_whole(plain)] if plain else []
-    except (PatternError, TooComplex, RecursionError):
-        pass
-    for regex in candidates:
-        try:
-            _validator({"pattern": regex})
-        except ValueError:
-            continue
-        return regex
-    return ""
-
-
-@weighted(16_000_000, lambda checker: checker.size + 2000, lambda data, _: data)
+@weighted(_CACHE_BYTES, lambda checker: checker.weight, lambda data, _: data)
 def checker(data: bytes, field: str) -> Checker:
     return Checker(data, field)
 
 
-def pointer_of(path: list[str | int]) -> str:
-    return "".join(jsontext.pointer_to("", step) for step in path)
+def _explain(fault: Fault) -> Violation:
+    code, keyword, argument, value, path = fault
+    if code == "missing_required":
+        return Violation(code, path, "it is missing", f"the key {brief(argument)}")
+    if code == "undeclared_key":
+        return Violation(code, path, "it is not allowed", "a declared key")
+    if code == "wrong_key_order":
+        return Violation(code, path, f"it follows {brief(argument)}", "the order of `properties`")
+    if isinstance(argument, Relaxation):
+        reason = argument.reason.removeprefix("is ignored: it ")
+        return Violation(code, path, f"the schema's {keyword} {reason}", "a readable schema")
+    if keyword == "type":
+        wanted = f"type {' or '.join(map(repr, argument))}" if argument else "no value"
+    elif argument is None or isinstance(argument, Schema | tuple):
+        wanted = "const None" if keyword == "const" else f"a value that fits {keyword}"
+    else:
+        wanted = f"{keyword} {_show(argument)}"
+    verdict = "can't be checked" if code == UNCHECKED else "does not fit"
+    return Violation(code, path, f"{_show(value)} {verdict}", wanted)
+
+
+def _show(value: Any) -> str:
+    """Like `brief`, at a cost that does not grow with the value."""
+    if not isinstance(value, dict | list):
+        return brief(value)
+    text = _abridged.repr(value)
+    return text if len(text) <= 80 else text[:79] + "…"
+
+
+def _plain(schema: Schema, budget: Budget, depth: int) -> Any:
+    """The schema for jsonschema-rs. TooComplex says that it might be slow or wrong on this one.
+
+    It gives an infinite number no type, and lets it pass any bound. So each bound gets a `type`
+    beside it, and keywords that turn a refusal into a pass, such as `not`, are not plain.
+    """
+    budget.spend(1)
+    if depth > _PLAIN_DEPTH or schema.ignored:
+        raise TooComplex
+    if schema.keywords.get("type") == ():
+        return False
+    plain: dict[str, Any] = {}
+    for keyword, entry in schema.keywords.items():
+        if keyword in ("type", "required"):
+            plain[keyword] = list(dict.fromkeys(entry))
+        elif keyword == "properties":
+            plain[keyword] = {key: _plain(part, budget, depth + 1) for key, part in entry.items()}
+        elif keyword in ("items", "additionalProperties"):
+            plain[keyword] = _plain(entry, budget, depth + 1)
+        elif keyword in ("anyOf", "prefixItems") and entry:
+            plain[keyword] = [_plain(part, budget, depth + 1) for part in entry]
+        elif keyword in ("$ref", "allOf"):
+            for part in schema.children((keyword,)):
+                plain.setdefault("allOf", []).append(_plain(part, budget, depth + 1))
+        elif keyword in _LENGTHS or (keyword in (*_RANGES, "const") and _is_simple(entry)):
+            plain[keyword] = entry
+        elif keyword == "enum" and all(map(_is_simple, entry)):
+            budget.spend(len(entry) // 8)
+            plain[keyword] = entry
+        else:
+            raise TooComplex
+    return plain if _RANGES.isdisjoint(plain) else {"type": list(TYPES)} | plain
+
+
+def _is_simple(constant: Any) -> bool:
+    if isinstance(constant, int | float):
+        return abs(constant) < 2**53
+    return not isinstance(constant, dict | list)

@@ -1,0 +1,102 @@
+"""Judges an output: each of its choices, and each call in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xtml_grammar.errors import SetupError
+from xtml_grammar.format.definition import REASONING
+from xtml_grammar.options import Options
+from xtml_grammar.parser import Call, Output, Problems, Turn, parse_choices
+from xtml_grammar.problem import Problem
+from xtml_grammar.request import Request
+from xtml_grammar.tokenizer import read_ids
+from xtml_grammar.validator.rules import Rules
+
+if TYPE_CHECKING:
+    from xtml_grammar.tokenizer import Tokenizer
+
+by_position = attrgetter("position")
+
+
+class Judgement(NamedTuple):
+    """One turn's problems, and each call that it attempted with that call's own."""
+
+    problems: Problems
+    calls: list[tuple[Call, list[Problem]]]
+
+    def locate(self, problem: Problem) -> tuple[str, int]:
+        """The text that shows a problem, and its place there."""
+        text, plain = self.problems.text, problem._replace(choice=None)
+        for call, problems in self.calls:
+            # A call that a provider has parsed is no part of the text.
+            if call.position >= len(text) and call.arguments and plain in problems:
+                return f"{call.name}({call.arguments})", 0
+        return text, problem.position
+
+    def describe(self, problem: Problem) -> str:
+        text, position = self.locate(problem)
+        return f"{problem}\n{problem._replace(position=position).excerpt(text)}"
+
+
+def judge(
+    output: Output | Turn, request: Request, tokenizer: Tokenizer | None, options: Options
+) -> list[Judgement]:
+    """One judgement for each of a reply's choices."""
+    if isinstance(output, Turn):
+        turns = [output]
+    else:
+        output = read_ids(output, "output") if isinstance(output, Iterator) else output
+        turns = parse_choices(output, request, tokenizer=tokenizer)
+    rules, judgements = Rules(options), []
+    for choice, turn in enumerate(turns):
+        found, calls = judge_turn(turn, request, rules, len(turn.text), not turn.problems)
+        found[:0] = turn.problems
+        if options.thinking_budget is not None:
+            found += _check_budget(output, turn, tokenizer, options.thinking_budget)
+        if len(turns) > 1:
+            found = [problem._replace(choice=choice) for problem in found]
+        found.sort(key=by_position)
+        judgements.append(Judgement(Problems(found, turn.problems.output), calls))
+    return judgements
+
+
+def judge_turn(
+    turn: Turn, request: Request, rules: Rules, end: int, is_whole: bool
+) -> tuple[list[Problem], list[tuple[Call, list[Problem]]]]:
+    """The problems that the parser has not reported, and each call with all of its own."""
+    found, calls = rules.check_turn(turn, request, end, is_whole), []
+    for number, call in enumerate(turn.attempts, 1):
+        own = [] if call.is_broken else rules.check_call(call, number, request)
+        found += own
+        calls.append((call, [*call.problems, *own]))
+    return found, calls
+
+
+def all_problems(judgements: list[Judgement]) -> Problems:
+    """The problems of all choices. Their `text` is that of the first choice that has any."""
+    if len(judgements) == 1:
+        return judgements[0].problems
+    faulty = [judgement.problems for judgement in judgements if judgement.problems]
+    source = (faulty or [judgements[0].problems])[0].output
+    return Problems((problem for problems in faulty for problem in problems), source)
+
+
+def _check_budget(
+    output: Any, turn: Turn, tokenizer: Tokenizer | None, budget: int
+) -> list[Problem]:
+    if tokenizer is None:
+        raise SetupError("thinking_budget", "needs a tokenizer, to count the reasoning's tokens")
+    reasoning = turn.message.get(REASONING) or ""
+    count = len(tokenizer.encode(reasoning))
+    if reasoning and isinstance(output, list | tuple) and turn.text.startswith(reasoning):
+        # A model may sample other ids for a text than the tokenizer would give.
+        markers = set(tokenizer.control_tokens.values())
+        ids = read_ids(output, "output")
+        count = next((place for place, token in enumerate(ids) if token in markers), len(ids))
+    if count <= budget:
+        return []
+    message = f"the reasoning takes {count:,} tokens"
+    return [Problem("over_budget", 0, message, f"at most {budget:,}")]
