@@ -69,10 +69,8 @@ def test_unusable_requests(xtml, content, cause):
 def test_samples_are_seeded_and_validate(xtml):
     status, log, _ = xtml("sample", "request.json", "-n", 8, "--json")
     assert (status, log) == xtml("sample", "request.json", "-n", 8, "--json")[:2]
-    assert xtml("validate", "log.jsonl", log_jsonl=log)[:2] == (
-        0,
-        "8 lines: 8 valid, 0 invalid, 0 unusable\n",
-    )
+    status, out, _ = xtml("validate", "log.jsonl", log_jsonl=log)
+    assert (status, out.splitlines()[-1]) == (0, "8 lines: 8 valid, 0 invalid, 0 unusable")
     assert xtml("sample", "request.json")[1].count("<|end_of_msg|>") == 3
 
 
@@ -91,9 +89,11 @@ def test_one_output(xtml, tokenizer):
     )
 
 
-def test_a_number_that_json_lacks_is_refused(xtml):
-    status, _, error = xtml("render", "a.json", a_json='{"messages": [], "seed": NaN}')
-    assert status == 2 and "holds NaN" in error
+def test_nan_in_an_unrelated_field_spoils_nothing(xtml):
+    log = line(text(GOOD), score=float("nan"), note="\ud83d")
+    assert xtml("validate", "log.jsonl", log_jsonl=log)[0] == 0
+    request = json.dumps(REQUEST | {"seed": float("nan")})
+    assert xtml("render", "a.json", a_json=request)[:2] == (0, render(REQUEST).text)
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -115,10 +115,8 @@ def test_a_log_of_every_kind_of_line(xtml, tokenizer, jobs):
     arguments = ("validate", "log.jsonl.gz", "--tokenizer", "builtin", "--jobs", jobs)
     status, out, err = xtml(*arguments, "--json", "--report", "report.jsonl", log_jsonl_gz=log)
     counts = {"lines": 5006, "valid": 5003, "invalid": 1, "unusable": 2}
-    assert (status, json.loads(out)) == (
-        2,
-        counts | {"by_problem": {"undeclared_tool": 1}, "by_tool": {"\x1b[2J[/red]": 1}},
-    )
+    counts |= {"by_problem": {"undeclared_tool": 1}, "by_tool": {"\x1b[2J[/red]": 1}}
+    assert (status, {name: json.loads(out)[name] for name in counts}) == (2, counts)
     assert "line 5004: " in err and "line 5005: undeclared_tool" in err and "line 5007: " in err
     with open("report.jsonl") as report:
         assert [json.loads(entry)["line"] for entry in report] == [5004, 5005, 5007]

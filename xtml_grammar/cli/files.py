@@ -2,92 +2,56 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 import json
-import os
 import sys
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from collections.abc import Callable
+from typing import Any
 
+from xtml_grammar import jsontext
 from xtml_grammar.errors import XtmlError
-from xtml_grammar.jsontext import refuse_constant
-from xtml_grammar.limits import MAX_LINE_BYTES
 from xtml_grammar.problem import printable
+from xtml_grammar.reports.sources import is_json, opened, read_rows
+from xtml_grammar.reports.sources import is_log as is_log
 
 VALID, INVALID, UNUSABLE = range(3)
-_LOG_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
-
-
-def is_log(path: str) -> bool:
-    return path.lower().endswith(_LOG_SUFFIXES)
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """The file as stored, and its content."""
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as stored:
-            is_packed = path.lower().endswith(".gz")
-            yield stored, gzip.GzipFile(fileobj=stored) if is_packed else stored  # type: ignore[misc]
-    except UnicodeDecodeError as error:
-        raise XtmlError(path, f"is not UTF-8 text; save it as UTF-8 ({error})") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise XtmlError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
 def read_text(path: str) -> str:
-    with _opened(path) as (_, content):
-        return io.TextIOWrapper(content, encoding="utf-8-sig").read()
+    """CRLF is how Windows saves a line break. A CR on its own is a part of the text."""
+    with opened(path) as (_, content):
+        return content.read().decode("utf-8-sig").replace("\r\n", "\n")
 
 
 def read_json(path: str) -> Any:
     text = read_text(path)
     try:
-        return json.loads(text, parse_constant=refuse_constant)
-    except ValueError as error:
-        raise XtmlError(path, f"is not JSON: {error}") from None
-    except RecursionError:
-        raise XtmlError(path, "is nested too deeply") from None
+        return jsontext.parse(text)
+    except (ValueError, RecursionError) as error:
+        is_deep = isinstance(error, RecursionError)
+        raise XtmlError(
+            path, "is nested too deeply" if is_deep else f"is not JSON: {error}"
+        ) from None
 
 
 def read_output(path: str) -> Any:
     """One output. An editor's final line break is no part of it, nor are blanks after a marker."""
-    if path.lower().removesuffix(".gz").endswith(".json"):
+    if is_json(path):
         return read_json(path)
     text = read_text(path)
     return text.rstrip() if text.rstrip().endswith("|>") else text.rstrip("\n")
 
 
 def convert_lines(path: str, convert: Callable[[bytes], dict[str, Any]]) -> int:
-    """Print a JSON line for each line. One that fails leaves an `error`, and the run goes on."""
+    """Print a JSON line for each row. One that fails leaves an `error`, and the run goes on."""
     status = VALID
-    for number, line, _ in read_lines(path):
+    for number, entry, _, _ in read_rows(path):
         try:
-            result = convert(line)
+            result = convert(entry if isinstance(entry, bytes) else jsontext.freeze(entry, "row"))
         except XtmlError as error:
             warn(f"line {number}: {error}")
             result, status = {"line": number, "error": str(error)}, UNUSABLE
         show_json(result)
     return status
-
-
-def read_lines(path: str) -> Iterator[tuple[int, bytes, float]]:
-    """Each line that is not blank, with its number and the share of the file that is read."""
-    with _opened(path) as (stored, content):
-        size = os.fstat(stored.fileno()).st_size if stored.seekable() else 0
-        number, share = 0, 0.0
-        while line := content.readline(MAX_LINE_BYTES + 1):
-            number += 1
-            rest = line
-            while len(rest) > MAX_LINE_BYTES and not rest.endswith(b"\n"):
-                rest = content.readline(MAX_LINE_BYTES + 1)  # whoever reads the line refuses it
-            share = stored.tell() / size if size and number % 64 == 0 else share
-            line = line.removeprefix(b"\xef\xbb\xbf")
-            if not line.isspace() and line:
-                yield number, line, share
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -96,7 +60,7 @@ def show(text: str, end: str = "\n") -> None:
 
 
 def show_json(value: Any, indent: int | None = None) -> None:
-    show(json.dumps(value, ensure_ascii=False, indent=indent))
+    show(json.dumps(value, ensure_ascii=False, indent=indent, default=str))
 
 
 def warn(message: object) -> None:

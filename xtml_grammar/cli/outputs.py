@@ -2,96 +2,134 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from xtml_grammar.cli.files import (
     INVALID,
+    UNUSABLE,
     VALID,
-    convert_lines,
     is_log,
     read_json,
     read_output,
     show,
     show_json,
+    warn,
 )
-from xtml_grammar.cli.flags import add_format_flags, count
-from xtml_grammar.parser.transcript import parse_transcript
-from xtml_grammar.parser.turn import parse
-from xtml_grammar.request import read_request
-from xtml_grammar.tokenizer.by_name import load
-from xtml_grammar.validator.batch import BatchValidator, Record, as_record, read_record
+from xtml_grammar.cli.flags import add_format_flags, add_option_flags, count, given_options
+from xtml_grammar.errors import SetupError, XtmlError
+from xtml_grammar.parser import Turn, parse_choices, parse_transcript
+from xtml_grammar.reports.logs import Logs
+from xtml_grammar.reports.sources import is_json
+from xtml_grammar.validator.batch import BatchValidator
+from xtml_grammar.validator.judgement import all_problems
+from xtml_grammar.validator.records import Record, as_record
+from xtml_grammar.validator.rules import DEFAULTS
+
+_OUTPUT_HELP = "text; ids or a reply in a .json file; or a log; - is standard input"
 
 
 def declare_parse(parser: ArgumentParser) -> None:
+    parser.add_argument("output", help=_OUTPUT_HELP)
+    _add_shared_flags(parser)
+
+
+def declare_validate(parser: ArgumentParser) -> None:
+    parser.add_argument("outputs", nargs="+", metavar="output", help=_OUTPUT_HELP)
+    _add_shared_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add = parser.add_argument_group("logs").add_argument
+    add("--by", metavar="FIELD", help="compare the values of a field, such as model or meta.step")
+    add("--html", metavar="FILE", help="write a page with charts and examples")
+    add("--report", metavar="FILE", help="write every faulty line here, as JSON Lines")
+    add("--show", type=count, default=20, metavar="N", help="invalid lines to show (default: 20)")
+    add("--jobs", type=count, default=0, metavar="N", help="processes (default: all cores)")
+    add_option_flags(parser, DEFAULTS)
+
+
+def _add_shared_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("output", help="text; ids or a reply in a .json file; or a log; - is standard input")
-    add("--request", help="the request, for outputs that come without one")
+    add("--request", metavar="FILE", help="the request, for outputs that come without one")
+    add("--requests", metavar="FILE", help="a batch's input, to join with its output on custom_id")
     add("--transcript", action="store_true", help="outputs are whole transcripts")
     add("--lines", action="store_true", help="read JSON Lines, whatever the name")
     add_format_flags(parser)
 
 
-def declare_validate(parser: ArgumentParser) -> None:
-    declare_parse(parser)
-    add = parser.add_argument
-    add("--strict", action=BooleanOptionalAction, help="override `strict`")
-    add("--json", action="store_true", help="print the result as JSON")
-    add("--show", type=count, default=20, metavar="N", help="invalid lines to show")
-    add("--report", metavar="FILE", help="write every faulty line here, as JSON Lines")
-    add("--jobs", type=count, default=0, help="processes (default: all cores)")
-
-
-def _shared_request(arguments: Namespace) -> Any:
-    request = read_json(arguments.request) if arguments.request else None
-    format, _ = load(arguments.definition, arguments.profile, arguments.tokenizer)
-    if request is not None:
-        read_request(request, format)  # a fault here is not each line's
-    return request
-
-
-def run_parse(arguments: Namespace) -> int:
-    request = _shared_request(arguments)
-    format, tokenizer = load(arguments.definition, arguments.profile, arguments.tokenizer)
-    statuses = {VALID}
-
-    def parsed(record: Record) -> dict[str, Any]:
-        if arguments.transcript:
-            whole = parse_transcript(record.output, tokenizer=tokenizer, format=format)
-            result, problems = dict(whole.request), whole.problems
-        else:
-            turn = parse(record.output, record.request, tokenizer=tokenizer, format=format)
-            result = {"message": turn.message, "finish_reason": turn.finish_reason}
-            problems = turn.problems
-        statuses.add(INVALID if problems else VALID)
-        return result | {"problems": [problem._asdict() for problem in problems]}
-
-    if arguments.lines or is_log(arguments.output):
-        statuses.add(
-            convert_lines(arguments.output, lambda line: parsed(read_record(line, request)))
-        )
-    else:
-        show_json(parsed(as_record(read_output(arguments.output), request)), indent=2)
-    return max(statuses)
-
-
-def run_validate(arguments: Namespace) -> int:
-    request = _shared_request(arguments)
+def _validator(arguments: Namespace) -> BatchValidator:
+    path = arguments.request
+    if path and not is_json(path) and is_log(path):
+        if arguments.requests:
+            raise SetupError("--request", "takes one request here, since --requests has the batch")
+        path, arguments.requests = None, path
     validator = BatchValidator(
-        request,
+        read_json(path) if path else None,
         arguments.tokenizer,
         arguments.definition,
         arguments.profile,
-        arguments.strict,
-        arguments.transcript,
+        transcripts=arguments.transcript,
+        **given_options(arguments),
     )
-    if arguments.lines or is_log(arguments.output):
-        from xtml_grammar.cli.logs import validate_log
+    _ = validator.loaded  # a fault in what all lines share ends the run before it starts
+    return validator
 
-        return validate_log(validator, arguments)
-    problems = validator.validate(as_record(read_output(arguments.output), request))
+
+def run_parse(arguments: Namespace) -> int:
+    validator = _validator(arguments)
+    request = validator.loaded.request
+    if not (arguments.lines or arguments.requests or is_log(arguments.output)):
+        result, status = _parsed(as_record(read_output(arguments.output), request), validator)
+        show_json(result, indent=2)
+        return status
+    logs, worst = Logs({arguments.output: arguments.output}, arguments.requests), VALID
+    for line in (line for batch in logs.batches() for line in batch.lines):
+        ids: dict[str, Any] = {}
+        try:
+            _, record = line.read(request, ids)
+            if isinstance(record, XtmlError):
+                raise record
+            result, status = _parsed(record, validator)
+        except XtmlError as error:
+            warn(f"line {line.number}: {error}")
+            result, status = {"line": line.number, "error": str(error)}, UNUSABLE
+        show_json(ids | result)
+        worst = max(worst, status)
+    if logs.read_error:
+        raise logs.read_error
+    return worst
+
+
+def _parsed(record: Record, validator: BatchValidator) -> tuple[dict[str, Any], int]:
+    def described(turn: Turn) -> dict[str, Any]:
+        problems = [problem._asdict() for problem in turn.problems]
+        return {"message": turn.message, "finish_reason": turn.finish_reason, "problems": problems}
+
+    format, tokenizer, _ = validator.loaded
+    if validator.transcripts:
+        whole = parse_transcript(record.output, tokenizer=tokenizer, format=format)
+        result = {**whole.request, "problems": [problem._asdict() for problem in whole.problems]}
+        return result, INVALID if whole.problems else VALID
+    turns = parse_choices(record.output, record.request, tokenizer=tokenizer, format=format)
+    choices = {"choices": list(map(described, turns))} if len(turns) > 1 else {}
+    return described(turns[0]) | choices, INVALID if any(t.problems for t in turns) else VALID
+
+
+def run_validate(arguments: Namespace) -> int:
+    validator, paths = _validator(arguments), arguments.outputs
+    if arguments.lines or arguments.requests or all(map(is_log, paths)):
+        from xtml_grammar.cli.logs import validate_logs
+
+        return validate_logs(validator, arguments)
+    if len(paths) > 1:
+        reason = "is no log, and only logs can be compared; --lines reads any file as one"
+        raise XtmlError(next(path for path in paths if not is_log(path)), reason)
+    for flag in ("by", "html", "report"):
+        if getattr(arguments, flag):
+            raise SetupError(f"--{flag}", "needs a log; --lines reads any file as one")
+    judgements = validator.judge(as_record(read_output(paths[0]), validator.loaded.request))
+    problems = all_problems(judgements)
     if arguments.json:
         show_json({"valid": not problems, "problems": [p._asdict() for p in problems]}, indent=2)
     else:
-        show("\n".join(f"{p}\n{p.excerpt(problems.text)}" for p in problems) or "valid")
+        show("\n".join(j.describe(p) for j in judgements for p in j.problems) or "valid")
     return INVALID if problems else VALID

@@ -1,0 +1,200 @@
+"""A report as HTML. Charts are table rows with bars drawn in CSS, so the page needs no script."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from itertools import chain, islice, zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xtml_grammar.display.markup import Html, element, page, table
+from xtml_grammar.reports.rates import Rate, difference_text, rate_text
+from xtml_grammar.reports.tally import Example, Tally
+
+if TYPE_CHECKING:
+    from xtml_grammar.reports.report import Report
+
+_MOST_GROUPS, _MOST_CARDS, _MOST_TOOLS, _MOST_EXAMPLES, _COLOURS = 12, 6, 30, 4, 6
+_MARKER = re.compile(r"(<\|\w+\|>)")
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+class _Bar(NamedTuple):
+    # The group's place among the groups, which picks its colour.
+    place: int
+    group: str
+    rate: Rate
+    note: str = ""
+
+
+def document(report: Report) -> str:
+    head = element(
+        "head",
+        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
+        Html(f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'),
+        element("title", f"Validation of {report.title}"),
+    )
+    title = element("h1", f"Validation of {report.title}")
+    body = element("body", Html(fragment(report, title)), kind="xtml-page")
+    return f"<!doctype html>\n{element('html', head, body, lang='en')}\n"
+
+
+def fragment(report: Report, title: str = "") -> str:
+    sheet = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    content = element("div", title, _note(report.summary), *_sections(report), kind="report")
+    return page(Html(f"<style>{sheet}</style>"), content)
+
+
+def _sections(report: Report) -> Iterator[Html]:
+    groups = dict(islice(report.compared.items(), _MOST_GROUPS))
+    if report.total.turn_count:
+        yield from _overview(report)
+    if len(groups) < len(report.groups):
+        yield _note(f"The charts below show the first {len(groups)} of {len(report.groups):,}.")
+    if report.causes:
+        yield element("h2", "Why turns are invalid")
+        yield _note(
+            "Each invalid turn counts once, under its first cause, as a share of all turns."
+        )
+        rows = [
+            (code, [_Bar(n, group, t.cause(code)) for n, (group, t) in enumerate(groups.items())])
+            for code in report.causes
+        ]
+        yield _chart(report, "first cause", "turns", rows)
+    if tools := report.tools:
+        yield element("h2", "Valid calls by tool")
+        more = f", and {len(tools) - _MOST_TOOLS:,} more are left out" * (len(tools) > _MOST_TOOLS)
+        yield _note(f"The tools with the most invalid calls come first{more}.")
+        rows = [(name, _tool_bars(groups, name)) for name in tools[:_MOST_TOOLS]]
+        yield _chart(report, "tool", "calls", rows, "commonest problem")
+    if report.causes:
+        yield element("h2", "Examples")
+        yield from (_examples(report, code, not n) for n, code in enumerate(report.causes))
+    if report.errors:
+        yield element("h2", "Unusable lines")
+        count = report.total.lines["unusable"]
+        first = f" These are the first {len(report.errors)}." * (count > len(report.errors))
+        yield _note(f"They could not be checked, and are in no rate.{first}")
+        yield table(("where", "why"), ((_place(error), error["error"]) for error in report.errors))
+
+
+def _overview(report: Report) -> Iterator[Html]:
+    groups = report.compared
+    first, baseline = next(iter(groups.items()))
+    differences = [
+        "" if tally is baseline else difference_text(tally.turns.minus(baseline.turns))
+        for tally in groups.values()
+    ]
+    entries = list(enumerate(zip(groups.items(), differences, strict=True)))
+    if len(groups) <= _MOST_CARDS:
+        cards = (
+            _card(n, name if report.groups else "", tally, change and f"{change} against {first}")
+            for n, ((name, tally), change) in entries
+        )
+        yield element("div", *cards, kind="cards")
+    if len(groups) > 1:
+        turns = [_Bar(n, name, tally.turns, change) for n, ((name, tally), change) in entries]
+        calls = [_Bar(n, name, tally.calls) for n, ((name, tally), _) in entries]
+        yield element("h2", "Valid turns and calls")
+        last = f"against {first}" * (len(groups) > _MOST_CARDS)
+        yield _chart(report, "valid", "count", [("turns", turns), ("calls", calls)], last)
+    yield _note("Ranges, and the thin lines in charts, are 95% confidence intervals.")
+
+
+def _card(place: int, name: str, tally: Tally, change: str) -> Html:
+    def figure(title: str, rate: Rate) -> Html:
+        value, interval, counts = rate_text(rate)
+        detail = element("small", f"{interval} · {counts}" if rate.total else "none were made")
+        return element("div", element("b", value), f" valid {title}", detail, kind="figure")
+
+    heading = element("h3", name) if name else ""
+    figures = element("div", figure("turns", tally.turns), figure("calls", tally.calls))
+    return element("div", heading, figures, change and _note(change), kind=f"card {_colour(place)}")
+
+
+def _tool_bars(groups: Mapping[str, Tally], name: str) -> list[_Bar]:
+    bars = []
+    for place, (group, tally) in enumerate(groups.items()):
+        if name in tally.tools:
+            causes = (code for code, _ in tally.tools[name].most_common() if code)
+            bars.append(_Bar(place, group, tally.tool(name), next(causes, "")))
+    return bars
+
+
+def _chart(
+    report: Report, title: str, unit: str, rows: Sequence[tuple[str, list[_Bar]]], last: str = ""
+) -> Html:
+    highest = max((i.high for _, bars in rows for b in bars if (i := b.rate.interval)), default=1)
+    end = _axis_end(highest)
+    ticks = element("div", *(element("span", f"{100 * end * n / 2:g}%") for n in range(3)))
+    titles = [title, *[report.by] * bool(report.groups), ticks, "rate", "interval", unit]
+    kinds = ["name", *["group"] * bool(report.groups), "plot", "rate", "number", "number"]
+    if last:
+        titles, kinds = [*titles, last], [*kinds, "remark"]
+
+    def line(tag: str, cells: Sequence[object]) -> Html:
+        return element("tr", *(element(tag, c, kind=k) for c, k in zip(cells, kinds, strict=False)))
+
+    bodies = []
+    for name, bars in rows:
+        lines = []
+        for bar in bars:
+            labels = ["" if lines else name, *[bar.group] * bool(report.groups)]
+            lines.append(line("td", [*labels, _plot(bar, end), *rate_text(bar.rate), bar.note]))
+        bodies.append(element("tbody", *lines))
+    chart = element("table", element("thead", line("th", titles)), *bodies, kind="chart")
+    return element("div", chart, kind="scrolls")
+
+
+def _axis_end(highest: float) -> float:
+    """The next round share, such as 0.04 for 0.031."""
+    power = 10.0 ** math.floor(math.log10(highest))
+    return min(next(n * power for n in (1, 2, 3, 4, 5, 6, 8, 10) if n * power >= highest), 1.0)
+
+
+def _plot(bar: _Bar, end: float) -> Html:
+    if not (found := bar.rate.interval):
+        return element("div")
+    value, low, high = (100 * share / end for share in found)
+    filled = element("i", kind=f"bar {_colour(bar.place)}", style=f"width:{value:.2f}%")
+    whisker = element("i", kind="whisker", style=f"left:{low:.2f}%;width:{high - low:.2f}%")
+    return element("div", filled, whisker)
+
+
+def _examples(report: Report, code: str, is_open: bool) -> Html:
+    # Groups take turns, so that each one has an example before any has two.
+    by_group = (
+        [(group, example) for example in tally.examples.get(code, ())]
+        for group, tally in report.compared.items()
+    )
+    chosen = islice(filter(None, chain.from_iterable(zip_longest(*by_group))), _MOST_EXAMPLES)
+    count = report.total.causes[code]
+    summary = element("summary", element("code", code), f" {count:,} turn{'s' * (count != 1)}")
+    shown = (_example(group if report.groups else "", example) for group, example in chosen)
+    return element("details", summary, *shown, open="open" if is_open else "")
+
+
+def _example(group: str, example: Example) -> Html:
+    def marked(text: str) -> Iterator[object]:
+        for index, piece in enumerate(_MARKER.split(text)):
+            yield element("span", piece, kind="marker") if index % 2 else piece
+
+    here = element("span", "▸", kind="fault", title="the problem is here")
+    text = element("div", *marked(example.before), here, *marked(example.after), kind="excerpt")
+    where = _note(" · ".join(filter(None, (group, _place(example.place)))))
+    return element("div", where, element("p", str(example.problem)), text, kind="example")
+
+
+def _place(place: Mapping[str, Any]) -> str:
+    shown = (item for item in place.items() if item[0] not in ("group", "error"))
+    return " · ".join(f"{'' if n == 'file' else n} {str(v)[:200]}".lstrip() for n, v in shown)
+
+
+def _note(text: str) -> Html:
+    return element("p", text, kind="note")
+
+
+def _colour(place: int) -> str:
+    return f"colour-{place % _COLOURS}"
