@@ -23,5 +23,7 @@ def with_calls(
     message: dict[str, Any], calls: list[Call], request: Request | None
 ) -> dict[str, Any]:
     message[CALLS] = [call.as_openai() for call in calls]
-    is_plain = all(declared_kind(call.name, request) == "function" for call in calls)
-    return message if is_plain else client_message(request, message)
+    for call in calls:
+        if declared_kind(call.name, request) != "function":
+            return client_message(request, message)
+    return message

@@ -14,7 +14,7 @@ from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.channels import ChannelOrder, body_problems, count_problems
 from xtml_grammar.parser.draft import Draft
 from xtml_grammar.parser.scanner import Scanner
-from xtml_grammar.parser.states import ROUTES, TRANSITIONS, Event, State, tag_events
+from xtml_grammar.parser.states import ROUTES, TRANSITIONS, Event, State, names_of
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Prefill
 
@@ -39,9 +39,10 @@ class TurnMachine:
         # Whether the output ended inside a call.
         self.has_cut_call = False
         self._order = ChannelOrder(format, channels, draft.problems, in_transcript)
-        self._events = tag_events(format)
+        self._events, self._channels, self._attributes = names_of(format)
         self._in_transcript = in_transcript
         self._calls_in_channel = 0
+        self._value_element = format.argument
         # The open channel's body: its position, its first part in the draft, and the text before.
         self._body = (0, 0, prefill.text if prefill else "")
         # Whitespace between tags. It is padding, unless other text follows it.
@@ -96,7 +97,9 @@ class TurnMachine:
             self.report("padding", at, "whitespace inside a tag is dropped", "nothing")
         if not is_start and (tag.attributes or tag.is_garbled):
             self.report("bad_attributes", at, "an end tag has attributes", "none")
-        event = self._event(tag, is_start, at)
+        event = self._events.get((is_start, tag.name))
+        if event is None or (event is Event.START_MESSAGE and not self._is_at_beginning(at)):
+            event = None if is_start else self._channel_end(tag)
         route = ROUTES[self.state][event] if event else None
         if event is None or route is None:
             kind = "start" if is_start else "end"
@@ -128,12 +131,9 @@ class TurnMachine:
             if self.draft.sink:
                 self.draft.direct_text_to(self.draft.sink, at)
 
-    def _event(self, tag: Tag, is_start: bool, at: int) -> Event | None:
-        event = self._events.get((is_start, tag.name))
-        if event is Event.START_MESSAGE and not self._is_at_beginning(at):
+    def _channel_end(self, tag: Tag) -> Event | None:
+        if self.channel is None:
             return None
-        if event or is_start or self.channel is None:
-            return event
         if tag.name == self.channel.tag:
             return Event.END_CHANNEL
         is_answer = self.channel.field == REASONING and tag.name == self.format.channel(CONTENT).tag
@@ -165,7 +165,7 @@ class TurnMachine:
 
     def _start_channel(self, tag: Tag | None, at: int, end: int) -> None:
         if tag:
-            channel = next(c for c in self.format.channels if c.tag == tag.name)
+            channel = self._channels[tag.name]
             self._check(tag, channel, at)
         else:
             channel = self.format.channel(CALLS)
@@ -201,10 +201,10 @@ class TurnMachine:
 
     def _start_call(self, tag: Tag | None, at: int, end: int) -> None:
         element = self.format.call
-        name = tag.attributes.get(element.attribute("tool"), "") if tag else ""
+        name = tag.attributes.get(self._attributes["tool"], "") if tag else ""
         self.call, self.draft.sink = self.draft.begin_call(name, at), None
         if tag:
-            self.call.index = tag.attributes.get(element.attribute("index"))
+            self.call.index = tag.attributes.get(self._attributes["index"])
             self._check(tag, element, at)
         if name:
             self._calls_in_channel += 1
@@ -223,11 +223,11 @@ class TurnMachine:
 
     def _start_argument(self, tag: Tag | None, at: int, end: int) -> None:
         assert tag and self.call
-        self._check(tag, self.format.argument, at)
-        element = self.format.argument
+        self._value_element = self.format.argument
+        self._check(tag, self._value_element, at)
         key, type_name = (
-            tag.attributes.get(element.attribute("key")),
-            tag.attributes.get(element.attribute("type"), ""),
+            tag.attributes.get(self._attributes["key"]),
+            tag.attributes.get(self._attributes["type"], ""),
         )
         self.call.open_argument(key, self.format.json_types.get(type_name), at, end)
 
@@ -238,11 +238,12 @@ class TurnMachine:
         else:
             expected = self.format.start_text(self.format.argument)
             self.report("json_block", at, "a JSON block belongs in prompts only", expected)
+        self._value_element = self.format.unsplit
         self.call.open_unsplit(at)
 
     def _end_value(self, tag: Tag | None, at: int, end: int) -> None:
         assert self.call
-        element = self._value_element()
+        element = self._value_element
         if tag is None or tag.name != element.tag:
             self._report_unclosed(element, at)
         self.call.close_value(self.format.type_names)
@@ -288,12 +289,9 @@ class TurnMachine:
         message = f"{brief(element.tag)} is not closed"
         self.report("missing_end_tag", at, message, self.format.end_text(element))
 
-    def _value_element(self) -> Element:
-        return self.format.unsplit if self.call and self.call.is_unsplit else self.format.argument
-
     def _awaited(self) -> str:
         if self.call:
-            element = self._value_element() if self.call.in_value else self.format.call
+            element = self._value_element if self.call.in_value else self.format.call
             return self.format.end_text(element)
         return self.format.end_text(self.channel) if self.channel else self._order.awaited()
 

@@ -12,6 +12,7 @@ strings and brackets and no more; whether the text is JSON at all is judged when
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 from xtml_grammar import jsontext
@@ -51,15 +52,15 @@ class FirstMembers:
         # The depth of the object whose repeated member is being skipped, or 0.
         self._skipped_depth = 0
         self._ready: list[str] = []
+        # Most chunks hold no sign that matters where the filter stands, and pass as they are.
+        self._needs_a_look: Callable[[str], object] = bool
         if written:
             self.feed(written)
             self.flush()
 
     def feed(self, text: str) -> str:
         """The text that is safe to send now."""
-        is_passing = self._open and self._held is None and self._key is None
-        stops = _STRING_STOP if self._in_string else _STRUCTURE
-        if is_passing and not self._is_escaped and not stops.search(text):
+        if not self._needs_a_look(text):
             return text
         at = 0
         while at < len(text):
@@ -69,6 +70,9 @@ class FirstMembers:
                 at = self._read_structure(text, at)
             else:
                 at = self._read_outside(text, at)
+        is_passing = self._open and self._held is None and self._key is None
+        stops = _STRING_STOP if self._in_string else _STRUCTURE
+        self._needs_a_look = stops.search if is_passing and not self._is_escaped else bool
         ready, self._ready = self._ready, []
         return "".join(ready)
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from xtml_grammar import jsontext
+from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.parser.channels import body_problems, count_problems
 from xtml_grammar.parser.draft import Draft
 from xtml_grammar.parser.leaks import Recovery, recover
 from xtml_grammar.parser.result import Turn, turn_of, written_answer
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Request, content_parts, past_calls
+from xtml_grammar.request import Request, past_calls
+from xtml_grammar.request.parts import joined_text
 
 _PLACE = "output"
 
@@ -24,10 +26,7 @@ def turn_of_reply(
 ) -> Turn:
     """`unfinished` has the ids of the calls that the reply shows to be cut."""
     draft = Draft(request.format, CONTENT)
-    texts = {
-        field: "".join(part or "" for part in content_parts(message, field, _PLACE))
-        for field in draft.texts
-    }
+    texts = {field: joined_text(message, field, _PLACE) for field in draft.texts}
     if not texts[CONTENT] and isinstance(message.get("refusal"), str):
         texts[CONTENT] = message["refusal"]
     if isinstance(message.get("name"), str):
@@ -77,6 +76,7 @@ def _recover_leaks(texts: dict[str, str], draft: Draft, request: Request) -> str
     return source
 
 
+@bounded(16)
 def _bare_block(format: Format) -> str:
     """How a block of calls begins once a provider has deleted its markers: `toolscall tool="`."""
     call = format.call

@@ -53,9 +53,14 @@ class Scanner:
             marker, text = pieces[index], pieces[index + 1]
             is_whole_tag = index + 2 < count and pieces[index + 2] == sep and marker in (start, end)
             if is_whole_tag and self.opener is None and len(text) <= LONGEST_PLAIN_TAG:
-                self._tag_at = self.position
-                self.position += len(marker) + len(text) + len(sep)
-                self._tag(marker, text, True)
+                at = self._tag_at = self.position
+                self.position = at + len(marker) + len(text) + len(sep)
+                is_start = marker == start
+                tag = self._tags.read(text) if is_start else self._tags.read_end(text)
+                if tag.name and not tag.rest:
+                    self._listener.tag(tag, is_start, at, self.position, True)
+                else:
+                    self._tag(marker, text, True)
                 index += 2
                 text = pieces[index + 1]
             else:
@@ -124,7 +129,7 @@ class Scanner:
 
     def _tag(self, opener: str, head: str, is_separated: bool) -> None:
         is_start = opener == self._format.markers.open
-        tag = self._tags.read(head) if is_start else self._tags.read_end(head)
+        tag = self._read(is_start, head)
         if tag.rest and is_separated:
             self._odd_tag(opener, head, tag)
             return

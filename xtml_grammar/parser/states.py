@@ -32,9 +32,10 @@ Invariants:
 from __future__ import annotations
 
 from enum import StrEnum, auto
+from typing import NamedTuple
 
 from xtml_grammar.caching import bounded
-from xtml_grammar.format.definition import CALLS, Format
+from xtml_grammar.format.definition import CALLS, Channel, Format
 
 
 class State(StrEnum):
@@ -121,12 +122,19 @@ def _route(state: State, event: Event) -> tuple[Event, ...] | None:
 ROUTES = {state: {event: _route(state, event) for event in Event} for state in State}
 
 
-@bounded(16)
-def tag_events(format: Format) -> dict[tuple[bool, str | None], Event]:
-    """The event of each tag, by whether it is a start tag and by its name.
+class Names(NamedTuple):
+    """What a format's tags and attributes mean to the machine."""
 
-    A channel's end tag is absent, because its event depends on which channel is open.
-    """
+    # By whether a tag is a start tag, and its name. The end tags of channels are absent, because
+    # their event depends on which channel is open.
+    events: dict[tuple[bool, str | None], Event]
+    channels: dict[str | None, Channel]
+    # The attribute that holds each hole of a call or an argument, such as "tool" and "key".
+    attributes: dict[str | None, str]
+
+
+@bounded(16)
+def names_of(format: Format) -> Names:
     events: dict[tuple[bool, str | None], Event] = {
         (True, channel.tag): Event.START_CALLS if channel.field == CALLS else Event.START_TEXT
         for channel in format.channels
@@ -138,4 +146,5 @@ def tag_events(format: Format) -> dict[tuple[bool, str | None], Event]:
         (format.unsplit, Event.START_BLOCK, Event.END_VALUE),
     ):
         events[True, element.tag], events[False, element.tag] = start, end
-    return events
+    attributes = {a.hole: a.name for a in (*format.call.attributes, *format.argument.attributes)}
+    return Names(events, {channel.tag: channel for channel in format.channels}, attributes)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import CONTENT, REASONING, Format
+from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.draft import Delta, StreamedDraft
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
@@ -38,24 +40,30 @@ class StreamParser:
         self._pieces: list[str] = []
         self._since_marker: list[str] = []
         self._has_begun = False
-        # The field that plain text can go straight to. Nearly every token takes this shortcut.
-        self._shortcut: str | None = None
+        # Nearly every token is plain text for the open channel or value, and goes straight there.
+        self._open_text: list[str] | None = None
+        self._open_value: Call | None = None
+        self._field = CONTENT
+        self._filter: Callable[[str], str] | None = None
         self._turn: Turn | None = None
 
     def feed(self, chunk: Chunk) -> list[Delta]:
-        field = self._shortcut
-        if field:
-            if type(chunk) is str:
-                text = "" if self._marker_start in chunk else chunk
-            else:
-                text = self._lexer.plain_text(chunk)
-            if text:
-                self._draft.texts[field].append(text)
-                self._scanner.position += len(text)
-                self._since_marker.append(text)
-                if self._answer and field == CONTENT and not (text := self._answer.feed(text)):
-                    return []
-                return [{field: text}]
+        if type(chunk) is not str:
+            text = self._lexer.plain_text(chunk)
+        else:
+            text = "" if self._marker_start in chunk else chunk
+        if text and (parts := self._open_text) is not None:
+            parts.append(text)
+            self._scanner.position += len(text)
+            self._since_marker.append(text)
+            if self._filter and not (text := self._filter(text)):
+                return []
+            return [{self._field: text}]
+        if text and (call := self._open_value):
+            call.add_text(text)
+            self._scanner.position += len(text)
+            self._since_marker.append(text)
+            return self._take_deltas()
         if self._turn:
             raise SetupError("feed", "the stream is finished")
         pieces = self._lexer.split(chunk)
@@ -65,8 +73,13 @@ class StreamParser:
             self._since_marker = [pieces[-1]]
         self._scanner.consume(pieces)
         deltas = self._take_deltas()
-        is_plain = self._has_begun and self._scanner.opener is None and self._lexer.is_idle
-        self._shortcut = self._draft.sink if is_plain else None
+        self._open_text = self._open_value = None
+        if self._has_begun and self._scanner.opener is None and self._lexer.is_idle:
+            if field := self._draft.sink:
+                self._field, self._open_text = field, self._draft.texts[field]
+                self._filter = self._answer.feed if self._answer and field == CONTENT else None
+            elif (call := self._machine.call) and call.in_value:
+                self._open_value = call
         return deltas
 
     def finish(self, stop_reason: str | None = None) -> list[Delta]:
@@ -76,7 +89,7 @@ class StreamParser:
             self._turn = finish_turn(
                 self._lexer, self._scanner, self._machine, pieces, self._request, stop_reason
             )
-            self._shortcut = None
+            self._open_text = self._open_value = None
             if self._answer and (rest := self._answer.flush()):
                 self._draft.deltas.append({CONTENT: rest})
         return self._take_deltas(always=True)

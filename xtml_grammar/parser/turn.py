@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from xtml_grammar.format.definition import Format
+from xtml_grammar.parser.lexer import Chunk
 from xtml_grammar.parser.recovery import turn_of_reply
 from xtml_grammar.parser.replies import Choice, is_reply, read_choices
 from xtml_grammar.parser.result import Turn, parse_generated
@@ -35,7 +36,7 @@ def parse(
     checked = read_request({} if request is None else request, format)
     if is_reply(output):
         return _parse_choice(next(read_choices(output)), checked, stop_reason)
-    return parse_generated(output, checked, tokenizer, stop_reason)
+    return parse_generated(cast(Chunk, output), checked, tokenizer, stop_reason)
 
 
 def parse_choices(
@@ -51,7 +52,7 @@ def parse_choices(
     if is_reply(output):
         choices = read_choices(output)
         return [_parse_choice(choice, checked, stop_reason) for choice in choices]
-    return [parse_generated(output, checked, tokenizer, stop_reason)]
+    return [parse_generated(cast(Chunk, output), checked, tokenizer, stop_reason)]
 
 
 def _parse_choice(choice: Choice, request: Request, stop_reason: str | None) -> Turn:
