@@ -24,6 +24,12 @@ def compile_tool(
 ) -> CompiledSchema:
     """`spelled` says that a constant may spell a marker, as ordinary ids."""
     schema = enforced_schema(tool, strict, settings)
+    if tool.input_format and schema is tool.parameters:
+        # Imported here, since few requests have such a tool and Lark's notation is slow to load.
+        from xtml_grammar.compiler.custom import compile_custom
+
+        syntax, definition, _ = tool.input_format
+        return compile_custom(syntax, definition, schema, settings, envelope)
     return compile_schema(schema, tool.field, settings, envelope, spelled)
 
 

@@ -35,7 +35,8 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
             if message.get(field):
                 raise RequestError(f"{place}.{field}", "is not read on a message of this API")
         if role == "assistant":
-            conversation.messages.append(_turn(content, where, conversation))
+            # Other keys stay, such as a training sample's `weight`.
+            conversation.messages.append(message | _turn(content, where, conversation))
         elif role == "user":
             reader.user(content, where)
         elif role != "system":

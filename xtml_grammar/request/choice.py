@@ -44,7 +44,8 @@ def read_choice(fields: Fields, tools: Mapping[str, Tool], withdrawn: set[str]) 
     if mode == "required" and not (tools if allowed is None else allowed):
         raise RequestError(field, "requires a call, but leaves no tool that the model can call")
     # A legacy reply has room for one call.
-    return Choice(mode, named, allowed, parallel and not named and "functions" not in fields)
+    is_legacy = "functions" in fields and any(tool.kind == "legacy" for tool in tools.values())
+    return Choice(mode, named, allowed, parallel and not named and not is_legacy)
 
 
 def _as_object(choice: Any, field: str) -> dict[str, Any]:

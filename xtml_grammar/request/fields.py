@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, brief
 
@@ -36,7 +38,7 @@ def read_object(value: Any, field: str) -> dict[str, Any]:
     """A dict, another mapping, a pydantic object, or an object as JSON text."""
     if type(value) is dict:
         return value
-    value = _from_text(value, field) if isinstance(value, str) else jsontext.plain(value)
+    value = _decoded(value, field)
     if not isinstance(value, dict):
         raise RequestError(field, f"must be an object, not {brief(value)}")
     return value
@@ -46,7 +48,7 @@ def read_list(value: Any, field: str) -> Sequence[Any]:
     """A list, a tuple, an array, or a list as JSON text. Null and blank text are empty."""
     if type(value) is list:
         return value
-    value = _from_text(value, field) if isinstance(value, str) else jsontext.plain(value)
+    value = _decoded(value, field)
     if not isinstance(value, list | tuple | None):
         raise RequestError(field, f"must be a list, not {brief(value)}")
     return value or ()
@@ -59,14 +61,20 @@ def read_objects(value: Any, field: str) -> Iterator[tuple[dict[str, Any], str]]
         yield read_object(entry, place), place
 
 
-def _from_text(text: str, field: str) -> Any:
+def _decoded(value: Any, field: str) -> Any:
     """Text that is not meant as JSON stays as it is, for the caller's error message."""
-    start = text.lstrip()[:5]
+    if isinstance(value, msgspec.Raw):
+        value = _parsed(bytes(value), field)
+    if not isinstance(value, str):
+        return jsontext.plain(value)
+    start = value.lstrip()[:5]
     if start in ("", "null"):
         return None
-    if start[0] not in "[{":
-        return text
+    return _parsed(value, field) if start[0] in "[{" else value
+
+
+def _parsed(text: str | bytes, field: str) -> Any:
     try:
         return jsontext.parse(text)
     except ValueError as error:
-        raise RequestError(field, f"is a string, but not JSON: {error}") from None
+        raise RequestError(field, f"is text, but not JSON: {error}") from None

@@ -68,6 +68,8 @@ class ToolList:
     declarations: bytes
     field: str
     server_tools: tuple[ServerTool, ...] = ()
+    # The API that the form of its first tool belongs to, if to one only.
+    api: Api | None = None
 
     @cached_property
     def prompt_json(self) -> str:

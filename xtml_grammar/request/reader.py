@@ -56,17 +56,17 @@ def read_request(request: Any, format: Format | None = None, *, api: Api | None 
     if format is not None and not isinstance(format, Format):
         raise SetupError("format", f"must be what load_format returns, not {brief(format)}")
     fields = _fields(request)
-    if api is None:
-        api = recognition.detect_api(fields)
-    elif not isinstance(api, str) or api not in _READERS:
+    if api not in (None, *_READERS):
         raise SetupError("api", f"must be one of {', '.join(_READERS)}; not {brief(api)}")
     conversation = Conversation(format or default_format())
     if "text" in fields or not recognition.KNOWN_FIELDS.issuperset(fields):
         recognition.check_is_request(fields)
         _check_extras(fields, conversation)
+    tools = _own_tools(fields)
+    if tools:
+        conversation.tool_lists[-1] = tools
+    api = api or recognition.detect_api(fields, tools.api if tools else None)
     _check_foreign_fields(fields, api, conversation)
-    if "tools" in fields or "functions" in fields:
-        conversation.tool_lists[-1] = _own_tools(fields)
     _READERS[api](fields, conversation)
     return assemble(fields, api, conversation)
 
@@ -102,9 +102,8 @@ def _fields(request: Any) -> dict[str, Any]:
         # The SDKs send these as fields of the body.
         extra = read_object(fields.pop("extra_body"), "extra_body")
         return _fields(fields | extra | {"extra_body": None})
-    for name in ("messages", "tools"):
-        if name in fields and type(fields[name]) is not list:
-            fields[name] = read_list(fields[name], name)
+    if "messages" in fields:
+        fields["messages"] = read_list(fields["messages"], "messages")
     return fields
 
 
@@ -126,12 +125,16 @@ def _body(request: Any) -> Mapping[str, Any]:
     raise RequestError("request", reason)
 
 
-def _own_tools(fields: Fields) -> ToolList:
+def _own_tools(fields: Fields) -> ToolList | None:
+    tools = read_tools(fields["tools"], "tools") if "tools" in fields else None
     if "functions" not in fields:
-        return read_tools(fields["tools"], "tools")
-    if fields.get("tools"):
+        return tools
+    functions = read_tools(fields["functions"], "functions", legacy=True)
+    if not functions.tools:
+        return tools
+    if tools and tools.tools:
         raise RequestError("functions", "can't be combined with `tools`")
-    return read_tools(fields["functions"], "functions", legacy=True)
+    return functions
 
 
 def _check_extras(fields: Fields, conversation: Conversation) -> None:

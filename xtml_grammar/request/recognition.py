@@ -17,8 +17,9 @@ _RESPONSES_FIELDS = frozenset(("input", "instructions", "previous_response_id"))
 _ANTHROPIC_FIELDS = frozenset(("system", "output_config", "output_format", "stop_sequences"))
 _ANTHROPIC_CHOICES = ("auto", "any", "tool", "none")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "tool_addition")
-_CHAT_ROLES = ("tool", "function", "developer")
-_CHAT_MESSAGE_FIELDS = ("tool_calls", "function_call", "tools", "reasoning_content", "reasoning")
+_SHARED_ROLES = ("user", "assistant", "system")
+_CHAT_FIELDS = frozenset(("response_format", "reasoning_effort", "max_completion_tokens"))
+_CHAT_MESSAGE_FIELDS = ("tool_calls", "function_call", "tools", "reasoning_content", "reasoning", "name", "partial")
 _OTHER_FIELDS = (
     "messages tools functions tool_choice function_call parallel_tool_calls model max_tokens"
     " max_completion_tokens max_output_tokens temperature top_p n stop seed stream stream_options"
@@ -45,39 +46,33 @@ _LOOKALIKES = (
 _TOOL_TYPES = ("function", "custom", "namespace")
 
 
-def detect_api(fields: Fields) -> Api:
-    """Chat, unless a field or a content block belongs to another API."""
-    if "messages" not in fields and not _RESPONSES_FIELDS.isdisjoint(fields):
-        return "responses"
-    tools = fields.get("tools")
-    first_tool = tools[0] if tools and isinstance(tools[0], dict) else {}
-    if first_tool.get("function") or "functions" in fields or "messages" not in fields:
+def detect_api(fields: Fields, api_of_tools: Api | None) -> Api:
+    """Chat, unless a field, the tools or a content block belongs to another API."""
+    if "messages" not in fields:
+        return "chat" if _RESPONSES_FIELDS.isdisjoint(fields) else "responses"
+    if api_of_tools == "chat":
         return "chat"
     if api := _api_of_messages(fields["messages"]):
         return api
     choice = jsontext.plain(fields.get("tool_choice"))
-    if (
-        not _ANTHROPIC_FIELDS.isdisjoint(fields)
-        or first_tool.get("input_schema")
-        or (isinstance(choice, dict) and choice.get("type") in _ANTHROPIC_CHOICES)
-    ):
+    if isinstance(choice, dict) and choice.get("type") in _ANTHROPIC_CHOICES:
         return "anthropic"
-    return "chat"
+    if isinstance(choice, str) or not _CHAT_FIELDS.isdisjoint(fields):
+        return "chat"
+    return "anthropic" if api_of_tools or not _ANTHROPIC_FIELDS.isdisjoint(fields) else "chat"
 
 
 def _api_of_messages(messages: Any) -> Api | None:
     """The first message that only one of Chat and Anthropic's API can have decides."""
-    for message in messages:
-        if type(message) is dict and len(message) == 2 and type(message.get("content")) is str:
-            if message.get("role") == "developer":
-                return "chat"
-            continue
-        message = jsontext.plain(message)
-        if not isinstance(message, dict):
+    for entry in messages:
+        if type(entry) is dict and len(entry) == 2 and type(entry.get("content")) is str:
+            if entry.get("role") in _SHARED_ROLES:
+                continue
             return "chat"
-        if message.get("role") in _CHAT_ROLES or any(
-            message.get(field) is not None for field in (*_CHAT_MESSAGE_FIELDS, "name", "partial")
-        ):
+        message = jsontext.plain(entry)
+        if not isinstance(message, dict) or message.get("role") not in _SHARED_ROLES:
+            return "chat"
+        if any(message.get(field) is not None for field in _CHAT_MESSAGE_FIELDS):
             return "chat"
         content = jsontext.plain(message.get("content"))
         for block in map(jsontext.plain, content) if isinstance(content, list | tuple) else ():

@@ -94,6 +94,8 @@ class _Items:
             turn = self.turn = _new_turn()
             self.conversation.messages.append(turn)
         _add_to_turn(turn, item, kind, place, self.conversation)
+        if item.get("weight") is not None:
+            turn["weight"] = item["weight"]
 
     def result(self, item: dict[str, Any], place: str) -> None:
         content: Any

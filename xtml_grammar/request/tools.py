@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -18,7 +19,7 @@ from xtml_grammar.caching import weighted
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.request import padding, python_types
 from xtml_grammar.request.fields import read_list, read_objects
-from xtml_grammar.request.model import Conversation, ServerTool, Tool, ToolList
+from xtml_grammar.request.model import Api, Conversation, ServerTool, Tool, ToolList
 from xtml_grammar.request.tool_kinds import read_entry
 
 __all__ = [
@@ -84,6 +85,8 @@ def all_tools(tool_lists: Collection[ToolList]) -> Mapping[str, Tool]:
 
 
 def _frozen(tools: Any, field: str) -> bytes:
+    if isinstance(tools, str | msgspec.Raw):
+        return _compact(tools if isinstance(tools, str) else bytes(tools), field)[0]
     tools = read_list(tools, field)
     _check_count(tools, field)
     if not _DICTS.issuperset(map(type, tools)):
@@ -94,12 +97,15 @@ def _frozen(tools: Any, field: str) -> bytes:
     return data
 
 
+@weighted(16_000_000, itemgetter(1))
+def _compact(text: str | bytes, field: str) -> tuple[bytes, int]:
+    """Logs and data sets repeat one list, as JSON text, in row after row."""
+    data = _frozen(read_list(text if isinstance(text, str) else msgspec.Raw(text), field), field)
+    return data, len(text) + len(data) + 1000
+
+
 def _weight(found: ToolList) -> int:
     return len(found.declarations) + 1000
-
-
-def _weight_with_key(found: tuple[ToolList, int]) -> int:
-    return found[1] + 1000
 
 
 def read_tool_json(data: bytes, field: str, legacy: bool = False) -> ToolList:
@@ -107,11 +113,11 @@ def read_tool_json(data: bytes, field: str, legacy: bool = False) -> ToolList:
     return _read_json(data, field, legacy)[0]
 
 
-@weighted(16_000_000, _weight_with_key)
+@weighted(16_000_000, itemgetter(1))
 def _read_json(data: bytes, field: str, legacy: bool) -> tuple[ToolList, int]:
     """The list, and the bytes that it keeps in the cache: fields that we drop stay in its key."""
     found = (None if legacy else _function_tools(data, field)) or _any_tools(data, field, legacy)
-    return found, max(len(data), len(found.declarations))
+    return found, max(len(data), len(found.declarations)) + 1000
 
 
 def _function_tools(data: bytes, field: str) -> ToolList | None:
@@ -130,7 +136,7 @@ def _function_tools(data: bytes, field: str) -> ToolList | None:
         tools[name] = Tool(name, schema or None, function.strict, place)
     if len(tools) < len(entries) or padding.may_be_padded(data):
         return None
-    return ToolList(tools, data, field)
+    return ToolList(tools, data, field, (), "chat" if tools else None)
 
 
 def _entries(data: bytes, field: str) -> list[tuple[dict[str, Any], str]]:
@@ -143,7 +149,8 @@ def _entries(data: bytes, field: str) -> list[tuple[dict[str, Any], str]]:
 def _any_tools(data: bytes, field: str, legacy: bool) -> ToolList:
     tools: dict[str, Tool] = {}
     declarations, server_tools = [], []
-    for entry, place in _entries(data, field):
+    entries = _entries(data, field)
+    for entry, place in entries:
         for found in read_entry(entry, place):
             if isinstance(found, ServerTool):
                 server_tools.append(found)
@@ -151,7 +158,10 @@ def _any_tools(data: bytes, field: str, legacy: bool) -> ToolList:
                 _add(tools, found.tool._replace(kind="legacy") if legacy else found.tool)
                 declarations.append(found.declaration)
     _check_count(tools, field)
-    return ToolList(tools, jsontext.freeze(declarations, field), field, tuple(server_tools))
+    first = entries[0][0] if entries else {}
+    api: Api | None = "anthropic" if "input_schema" in first else None
+    api = "chat" if legacy or "function" in first or "custom" in first else api
+    return ToolList(tools, jsontext.freeze(declarations, field), field, tuple(server_tools), api)
 
 
 @weighted(4_000_000, _weight)

@@ -1,0 +1,203 @@
+"""Custom tools' grammars on the real engines, with Lark and `re` as the judges."""
+
+import itertools
+import re
+
+import lark
+import pytest
+
+from tests.engines import CONTEXT_FREE, ENGINES, Judge
+from tests.turns import call, turn
+from xtml_grammar import RequestError, compile_request, parse
+from xtml_grammar.compiler.custom import input_fault
+from xtml_grammar.request import read_request
+
+# In the manner of Codex's patch tool.
+PATCH = r"""
+start: "*** Begin Patch" LF file+ "*** End Patch" LF?
+file: added | deleted | updated
+added: "*** Add File: " path LF ("+" /(.*)/ LF)+
+deleted: "*** Delete File: " path LF
+updated: "*** Update File: " path LF edit* -> update
+edit: ("@@" | "@@ " /(.+)/) LF | ("+" | "-" | " ") /(.*)/ LF
+path: /(.+)/
+%import common.LF
+"""
+ARITHMETIC = """
+?start: sum
+?sum: product | sum "+" product
+?product: atom | product "*" atom
+?atom: INT | "(" sum ")"
+%import common.INT
+%ignore " "
+"""
+
+
+def custom(definition, syntax="lark"):
+    format = {"type": "grammar", "syntax": syntax, "definition": definition}
+    tools = [{"type": "custom", "name": "run", "format": format}]
+    return {"input": "Go.", "tools": tools, "tool_choice": "required"}
+
+
+def written(text):
+    return turn(call("run", {"input": text}))
+
+
+def fits(request, text):
+    fault = input_fault(read_request(request).tools["run"], text)
+    assert fault is None or fault.checked, fault
+    return fault is None
+
+
+def lark_judge(definition):
+    parser = lark.Lark(definition, lexer="dynamic_complete")
+
+    def accepts(text):
+        try:
+            parser.parse(text)
+        except lark.UnexpectedInput:
+            return False
+        return True
+
+    return accepts
+
+
+def words(alphabet, longest):
+    lengths = range(longest + 1)
+    return ["".join(w) for n in lengths for w in itertools.product(alphabet, repeat=n)]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_patch_grammar_is_enforced(engine):
+    request = custom(PATCH)
+    judge = Judge(request, engine)
+    assert not judge.relaxed("admits_invalid")
+    good = "*** Begin Patch\n*** Update File: é.py\n@@ def f():\n-a < b\r\n+\n*** End Patch"
+    for text, is_valid in [
+        (good, True),
+        (good + "\n", True),
+        (good + "\n\n", False),
+        (good.replace("-a", "a"), False),
+        ("*** Begin Patch\n*** Add File: a\n*** End Patch", False),
+        ("", False),
+    ]:
+        assert judge.accepts(written(text)) == fits(request, text) == is_valid, text
+    assert not judge.accepts(turn(call("run", {})))
+    assert not judge.accepts(turn(call("run", {"input": good, "more": ""})))
+    assert not judge.accepts(written(good.replace("a < b", "<|close|>")))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("pattern", [r"a\d{1,2}", r"^(?P<x>a|1)+?$", r"(?i)A.", r"a|11", r"(?s)a."])
+def test_a_regex_matches_the_whole_input_as_in_python(pattern, engine):
+    request = custom(pattern, "regex")
+    judge = Judge(request, engine)
+    for text in [*words("a1", 3), "a\r", "a\n1", "a٣", "A1", "ba1"]:
+        is_valid = re.fullmatch(pattern, text) is not None
+        assert judge.accepts(written(text)) == fits(request, text) == is_valid, text
+
+
+LOOPS = [
+    'start: "a" | start "," "a"',
+    'start: "a" ("," start)?',
+    'start: list\nlist: longer | "a"\nlonger: list "," "a"',
+    'start: "a"~1..2 [","]\n%ignore "("',
+]
+NESTED = [
+    'start: "(" start* ")" | "a"',
+    'start: start "," start | "(" start ")" | "a"',
+    'start: item ("," item)*\nitem: /a+/ | "(" [start] ")"',
+    'start: ("(" start ")" start)?',
+    'start: (part?)*\npart: "(" start ")"',
+]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("definition", LOOPS)
+def test_recursion_at_an_end_of_a_rule_is_regular(definition, engine):
+    judge, oracle = Judge(custom(definition), engine), lark_judge(definition)
+    assert not judge.relaxations
+    for text in [*words("a,(", 3), "a," * 30 + "a"]:
+        assert judge.accepts(written(text)) == oracle(text), text
+
+
+@pytest.mark.parametrize("engine", CONTEXT_FREE)
+@pytest.mark.parametrize("definition", NESTED)
+def test_nested_grammars_are_rules(definition, engine):
+    judge, oracle = Judge(custom(definition), engine), lark_judge(definition)
+    assert not judge.relaxations
+    for text in [*words("a()", 3), "a,a", "(a,a)", "()()", "(()", "(" * 12 + "a" + ")" * 12]:
+        assert judge.accepts(written(text)) == oracle(text), text
+
+
+@pytest.mark.parametrize("definition", LOOPS + NESTED)
+def test_the_checker_agrees_with_lark(definition):
+    request, oracle = custom(definition), lark_judge(definition)
+    for text in words("a,()", 4):
+        assert fits(request, text) == oracle(text), text
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_samples_of_a_recursive_grammar_parse_in_lark(engine):
+    request, oracle = custom(ARITHMETIC), lark_judge(ARITHMETIC)
+    judge = Judge(request | {"parallel_tool_calls": False}, engine)
+    assert not judge.relaxed("admits_invalid")
+    assert judge.accepts(written(" 12 * (3+4) "))
+    assert not judge.accepts(written("1 2"))
+    for ids in judge.samples(4):
+        (found,) = parse(ids, request, tokenizer=judge.tokenizer).calls
+        assert oracle(found.arguments["input"])
+
+
+@pytest.mark.parametrize("engine", CONTEXT_FREE)
+def test_no_terminal_of_a_recursive_grammar_spells_a_marker(engine):
+    definition = 'start: "[" start* "]" | ESCAPED_STRING\n%import common.ESCAPED_STRING'
+    judge = Judge(custom(definition), engine)
+    assert judge.relaxed("blocks_valid") == {"format"} and not judge.relaxed("admits_invalid")
+    assert judge.accepts(written('[["a \\" < | é"]""]'))
+    assert not judge.accepts(written('["a"b"]'))
+    assert not judge.accepts(written('["<|sep|>"]'))
+
+
+@pytest.mark.parametrize(
+    ("definition", "syntax", "reason"),
+    [
+        (r"(a)\1", "regex", "backreference"),
+        ("a)(b", "regex", "unmatched"),
+        ("[a-z&&[^b]]", "regex", "operation on classes"),
+        ("start: missing", "lark", "missing"),
+        ('begin: "a"', "lark", "start"),
+        ('start: %json {"type": "object"}', "lark", "can't be read"),
+        ("start: A\n\f%import .other.A", "lark", "directive"),
+        ('start: /a.*?b/ "c"', "lark", "lazy"),
+        ('start: "(" start ")" | "a" | loop\nloop: "[" loop "]"', "lark", "never ends"),
+        ('start: "(" start ")" | start "<" start | "|"', "lark", "may spell <|"),
+        ('start: "x"? start "y" | "z"', "lark", "back to itself"),
+        (
+            "start: r0\n" + "".join(f"r{n}: r{n + 1} r{n + 1}\n" for n in range(40)) + 'r40: "a"',
+            "lark",
+            "too large",
+        ),
+    ],
+)
+def test_what_cannot_be_enforced_is_listed(definition, syntax, reason):
+    request = custom(definition, syntax)
+    judge = Judge(request)
+    (relaxation,) = judge.relaxations
+    assert (relaxation.tool, relaxation.keyword) == ("run", "format")
+    assert relaxation.effect == "admits_invalid" and reason in relaxation.reason
+    assert judge.accepts(written("anything"))
+    assert input_fault(read_request(request).tools["run"], "anything") is not None
+    with pytest.raises(RequestError, match="format"):
+        compile_request(request, exact=True)
+
+
+def test_long_inputs_are_checked():
+    patch = "*** Begin Patch\n*** Add File: a\n" + "+a line of text\n" * 10_000 + "*** End Patch"
+    assert fits(custom(PATCH), patch)
+    assert fits(custom(ARITHMETIC), "+".join(["(1 * 23)"] * 1000))
+    assert not fits(custom("(a+)+b", "regex"), "a" * 10_000)
+
+
+def test_an_operator_can_turn_the_format_off():
+    assert Judge(custom("a", "regex"), strict=False).accepts(written("b"))
