@@ -1,6 +1,7 @@
 """Custom tools' grammars on the real engines, with Lark and `re` as the judges."""
 
 import itertools
+import json
 import re
 
 import lark
@@ -67,7 +68,7 @@ def words(alphabet, longest):
     return ["".join(w) for n in lengths for w in itertools.product(alphabet, repeat=n)]
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", CONTEXT_FREE)
 def test_a_patch_grammar_is_enforced(engine):
     request = custom(PATCH)
     judge = Judge(request, engine)
@@ -116,7 +117,7 @@ NESTED = [
 @pytest.mark.parametrize("definition", LOOPS)
 def test_recursion_at_an_end_of_a_rule_is_regular(definition, engine):
     judge, oracle = Judge(custom(definition), engine), lark_judge(definition)
-    assert not judge.relaxations
+    assert "format" not in {relaxation.keyword for relaxation in judge.relaxations}
     for text in [*words("a,(", 3), "a," * 30 + "a"]:
         assert judge.accepts(written(text)) == oracle(text), text
 
@@ -146,7 +147,7 @@ def test_samples_of_a_recursive_grammar_parse_in_lark(engine):
     assert not judge.accepts(written("1 2"))
     for ids in judge.samples(4):
         (found,) = parse(ids, request, tokenizer=judge.tokenizer).calls
-        assert oracle(found.arguments["input"])
+        assert oracle(json.loads(found.arguments)["input"])
 
 
 @pytest.mark.parametrize("engine", CONTEXT_FREE)

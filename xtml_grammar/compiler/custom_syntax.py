@@ -29,7 +29,7 @@ _DIRECTIVE = re.compile(r"^[^\S\n]*%(ignore\b|import[ \t]+common\b)?", re.MULTIL
 _IGNORED = "XTML_IGNORED_{}"
 # Lark's library writes these two with lazy repeats, whose meaning depends on its regex engine.
 _COMMON = {
-    "ESCAPED_STRING": ("_STRING_ESC_INNER", r'"(?:[^"\\\n]|\\.)*"'),
+    "ESCAPED_STRING": ("(?<!", r'"(?:[^"\\\n]|\\.)*"'),
     "C_COMMENT": (")*?", r"/\*[^*]*\*+(?:[^/*][^*]*\*+)*/"),
 }
 

@@ -19,7 +19,15 @@ _ANTHROPIC_CHOICES = ("auto", "any", "tool", "none")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "tool_addition")
 _SHARED_ROLES = ("user", "assistant", "system")
 _CHAT_FIELDS = frozenset(("response_format", "reasoning_effort", "max_completion_tokens"))
-_CHAT_MESSAGE_FIELDS = ("tool_calls", "function_call", "tools", "reasoning_content", "reasoning", "name", "partial")
+_CHAT_MESSAGE_FIELDS = (
+    "tool_calls",
+    "function_call",
+    "tools",
+    "reasoning_content",
+    "reasoning",
+    "name",
+    "partial",
+)
 _OTHER_FIELDS = (
     "messages tools functions tool_choice function_call parallel_tool_calls model max_tokens"
     " max_completion_tokens max_output_tokens temperature top_p n stop seed stream stream_options"
