@@ -16,7 +16,8 @@ from xtml_grammar.reports.tally import Example, Tally
 if TYPE_CHECKING:
     from xtml_grammar.reports.report import Report
 
-_MOST_GROUPS, _MOST_CARDS, _MOST_TOOLS, _MOST_EXAMPLES, _COLOURS = 12, 6, 30, 4, 6
+_MOST_GROUPS, _MOST_CARDS, _COLOURS = 24, 6, 6
+_FIRST_TOOL_BARS, _MOST_TOOLS, _MOST_EXAMPLES = 18, 200, 4
 _MARKER = re.compile(r"(<\|\w+\|>)")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
@@ -51,8 +52,8 @@ def _sections(report: Report) -> Iterator[Html]:
     groups = dict(islice(report.compared.items(), _MOST_GROUPS))
     if report.total.turn_count:
         yield from _overview(report)
-    if len(groups) < len(report.groups):
-        yield _note(f"The charts below show the first {len(groups)} of {len(report.groups):,}.")
+    if len(groups) < len(report.compared):
+        yield _note(f"The charts below show the first {len(groups)} of {len(report.compared):,}.")
     if report.causes:
         yield element("h2", "Why turns are invalid")
         yield _note(
@@ -63,12 +64,8 @@ def _sections(report: Report) -> Iterator[Html]:
             for code in report.causes
         ]
         yield _chart(report, "first cause", "turns", rows)
-    if tools := report.tools:
-        yield element("h2", "Valid calls by tool")
-        more = f", and {len(tools) - _MOST_TOOLS:,} more are left out" * (len(tools) > _MOST_TOOLS)
-        yield _note(f"The tools with the most invalid calls come first{more}.")
-        rows = [(name, _tool_bars(groups, name)) for name in tools[:_MOST_TOOLS]]
-        yield _chart(report, "tool", "calls", rows, "commonest problem")
+    if report.total.tools:
+        yield from _tools(report, groups)
     if report.causes:
         yield element("h2", "Examples")
         yield from (_examples(report, code, not n) for n, code in enumerate(report.causes))
@@ -80,23 +77,34 @@ def _sections(report: Report) -> Iterator[Html]:
         yield table(("where", "why"), ((_place(error), error["error"]) for error in report.errors))
 
 
+def _tools(report: Report, groups: Mapping[str, Tally]) -> Iterator[Html]:
+    def chart(names: list[str]) -> Html:
+        rows = [(name, _tool_bars(groups, name)) for name in names]
+        return _chart(report, "tool", "calls", rows, "commonest problem", 1.0)
+
+    tools, first = report.tools, max(_FIRST_TOOL_BARS // len(groups), 3)
+    yield element("h2", "Valid calls by tool")
+    yield _note("The tools with the most invalid calls come first.")
+    yield chart(tools[:first])
+    if rest := tools[first:_MOST_TOOLS]:
+        of_all = f", of {len(tools):,} in all" * (len(tools) > _MOST_TOOLS)
+        yield element("details", element("summary", f"{len(rest):,} more{of_all}"), chart(rest))
+
+
 def _overview(report: Report) -> Iterator[Html]:
     groups = report.compared
-    first, baseline = next(iter(groups.items()))
-    differences = [
-        "" if tally is baseline else difference_text(tally.turns.minus(baseline.turns))
-        for tally in groups.values()
-    ]
-    entries = list(enumerate(zip(groups.items(), differences, strict=True)))
+    first = next(iter(groups))
+    changes = {name: difference_text(found) for name, found in report.differences().items()}
+    entries = [(n, name, t, changes.get(name, "")) for n, (name, t) in enumerate(groups.items())]
     if len(groups) <= _MOST_CARDS:
         cards = (
             _card(n, name if report.groups else "", tally, change and f"{change} against {first}")
-            for n, ((name, tally), change) in entries
+            for n, name, tally, change in entries
         )
         yield element("div", *cards, kind="cards")
     if len(groups) > 1:
-        turns = [_Bar(n, name, tally.turns, change) for n, ((name, tally), change) in entries]
-        calls = [_Bar(n, name, tally.calls) for n, ((name, tally), _) in entries]
+        turns = [_Bar(n, name, tally.turns, change) for n, name, tally, change in entries]
+        calls = [_Bar(n, name, tally.calls) for n, name, tally, _ in entries]
         yield element("h2", "Valid turns and calls")
         last = f"against {first}" * (len(groups) > _MOST_CARDS)
         yield _chart(report, "valid", "count", [("turns", turns), ("calls", calls)], last)
@@ -124,27 +132,36 @@ def _tool_bars(groups: Mapping[str, Tally], name: str) -> list[_Bar]:
 
 
 def _chart(
-    report: Report, title: str, unit: str, rows: Sequence[tuple[str, list[_Bar]]], last: str = ""
+    report: Report,
+    title: str,
+    unit: str,
+    rows: Sequence[tuple[str, list[_Bar]]],
+    last: str = "",
+    end: float = 0.0,
 ) -> Html:
     highest = max((i.high for _, bars in rows for b in bars if (i := b.rate.interval)), default=1)
-    end = _axis_end(highest)
+    end = end or _axis_end(highest)
     ticks = element("div", *(element("span", f"{100 * end * n / 2:g}%") for n in range(3)))
-    titles = [title, *[report.by] * bool(report.groups), ticks, "rate", "interval", unit]
-    kinds = ["name", *["group"] * bool(report.groups), "plot", "rate", "number", "number"]
+    titles = [*[report.by] * bool(report.groups), ticks, "rate", "interval", unit]
+    kinds = [*["group"] * bool(report.groups), "plot", "rate", "number", "number"]
     if last:
         titles, kinds = [*titles, last], [*kinds, "remark"]
 
-    def line(tag: str, cells: Sequence[object]) -> Html:
-        return element("tr", *(element(tag, c, kind=k) for c, k in zip(cells, kinds, strict=False)))
+    def line(tag: str, name: Html | str, cells: Sequence[object]) -> Html:
+        return element(
+            "tr", name, *(element(tag, c, kind=k) for c, k in zip(cells, kinds, strict=False))
+        )
 
     bodies = []
     for name, bars in rows:
         lines = []
         for bar in bars:
-            labels = ["" if lines else name, *[bar.group] * bool(report.groups)]
-            lines.append(line("td", [*labels, _plot(bar, end), *rate_text(bar.rate), bar.note]))
+            first = "" if lines else element("td", name, kind="name", rowspan=len(bars))
+            cells = [*[bar.group] * bool(report.groups), _plot(bar, end), *rate_text(bar.rate)]
+            lines.append(line("td", first, [*cells, bar.note]))
         bodies.append(element("tbody", *lines))
-    chart = element("table", element("thead", line("th", titles)), *bodies, kind="chart")
+    head = element("thead", line("th", element("th", title, kind="name"), titles))
+    chart = element("table", head, *bodies, kind="chart")
     return element("div", chart, kind="scrolls")
 
 

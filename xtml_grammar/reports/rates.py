@@ -63,8 +63,6 @@ def rate_text(rate: Rate) -> tuple[str, str, str]:
     return f"{percent(found.value)}%", span, f"{rate.hits:,} of {rate.total:,}"
 
 
-def difference_text(found: Interval | None) -> str:
-    if not found:
-        return ""
+def difference_text(found: Interval) -> str:
     value, low, high = (f"{100 * share:+.1f}" for share in found)
     return f"{value} points ({low} to {high})"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from xtml_grammar.reports.rates import Rate
+from xtml_grammar.reports.rates import Interval, Rate
 from xtml_grammar.reports.tally import Tally
 
 
@@ -26,8 +26,14 @@ class Report:
 
     @property
     def compared(self) -> dict[str, Tally]:
-        """The groups, or the whole log as the only one."""
-        return self.groups or {"all": self.total}
+        """The groups that have turns, or the whole log as the only one."""
+        groups = {name: tally for name, tally in self.groups.items() if tally.turn_count}
+        return groups or {"all": self.total}
+
+    def differences(self) -> dict[str, Interval]:
+        """Each later group's rate of valid turns, less that of the first group."""
+        (_, first), *others = self.compared.items()
+        return {name: found for name, t in others if (found := t.turns.minus(first.turns))}
 
     @property
     def causes(self) -> list[str]:
@@ -47,6 +53,8 @@ class Report:
             data["unanswered"] = self.unanswered
         if self.groups:
             groups = {name: self._tally_data(tally) for name, tally in self.groups.items()}
+            for name, difference in self.differences().items():
+                groups[name]["difference"] = difference._asdict()
             data |= {"by": self.by, "groups": groups}
         return data
 

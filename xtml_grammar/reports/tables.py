@@ -19,15 +19,16 @@ from xtml_grammar.reports.tally import Tally
 if TYPE_CHECKING:
     from xtml_grammar.reports.report import Report
 
-_MOST_ROWS, _MOST_SIDE_BY_SIDE, _LEAST_WIDTH = 20, 3, 100
+_MOST_ROWS, _MOST_SIDE_BY_SIDE, _WIDTH_OF_A_FILE = 20, 4, 160
 
 
 def as_text(report: Report) -> str:
     text = io.StringIO()
-    width = max(shutil.get_terminal_size().columns, _LEAST_WIDTH)
+    width = shutil.get_terminal_size((_WIDTH_OF_A_FILE, 0)).columns
     console = Console(file=text, width=width, color_system=None, force_jupyter=False)
     for table in _tables(report):
-        console.print(table, "")
+        console.print(table)
+        console.print()
     lines = [line.rstrip() for line in text.getvalue().splitlines()]
     return "\n".join([*lines, report.summary])
 
@@ -36,16 +37,11 @@ def _tables(report: Report) -> Iterator[Table]:
     if not report.total.turn_count:
         return
     groups = report.compared
-    first, baseline = next(iter(groups.items()))
     rows = [[name, _cell(tally.turns), _cell(tally.calls)] for name, tally in groups.items()]
-    header = [report.by or "", "valid turns (95% interval)", "valid calls"]
-    if len(groups) > 1:
-        header.append(f"turns against {first}")
-        for row, tally in zip(rows, groups.values(), strict=True):
-            row.append(
-                "" if tally is baseline else difference_text(tally.turns.minus(baseline.turns))
-            )
-    yield _table(header, rows)
+    yield _table([report.by or "", "valid turns (95% interval)", "valid calls"], rows)
+    if differences := report.differences():
+        header = [report.by or "", f"valid turns, against {next(iter(groups))}"]
+        yield _table(header, [[name, difference_text(d)] for name, d in differences.items()])
     if report.causes:
         yield _comparison(report, "first cause", "share of turns", report.causes, Tally.cause)
     if report.total.tools:
@@ -56,23 +52,26 @@ def _comparison(
     report: Report, title: str, measure: str, names: list[str], rate: Callable[[Tally, str], Rate]
 ) -> Table:
     groups, shown = report.compared, names[:_MOST_ROWS]
-    if len(groups) <= _MOST_SIDE_BY_SIDE:
-        header = [title, *(f"{measure}: {name}" if report.groups else measure for name in groups)]
-        rows = [[name, *(_cell(rate(tally, name)) for tally in groups.values())] for name in shown]
+    if len(groups) == 1:
+        header = [title, measure]
+        rows = [[name, _cell(rate(report.total, name))] for name in shown]
+    elif len(groups) <= _MOST_SIDE_BY_SIDE:
+        header = [f"{title} ({measure})", *groups]
+        rows = [[name, *(_cell(rate(t, name), False) for t in groups.values())] for name in shown]
     else:
         header, rows = [title, report.by or "", measure], []
         for name in shown:
             rates = [(group, rate(tally, name)) for group, tally in groups.items()]
-            found = [[group, _cell(own)] for group, own in rates if own.total][:_MOST_ROWS]
+            found = [[group, _cell(own)] for group, own in rates if own.total]
             rows += ([name if not place else "", *row] for place, row in enumerate(found))
     if len(names) > len(shown):
         rows.append([f"and {len(names) - len(shown):,} more"])
     return _table(header, rows)
 
 
-def _cell(rate: Rate) -> str:
+def _cell(rate: Rate, with_counts: bool = True) -> str:
     value, interval, counts = rate_text(rate)
-    return f"{value:>6} ({interval})  {counts}" if rate.total else f"{value:>6}"
+    return f"{value:>6} ({interval})  {counts * with_counts}".rstrip() if rate.total else "     –"
 
 
 def _table(header: list[str], rows: list[list[str]]) -> Table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from xtml_grammar.errors import SetupError, XtmlError, brief
 from xtml_grammar.problem import Problem
 from xtml_grammar.reports.logs import Batch, Logs
 from xtml_grammar.reports.report import Report
-from xtml_grammar.reports.tally import Tally, first_cause, label
+from xtml_grammar.reports.tally import OTHERS, Tally, first_cause, label
 from xtml_grammar.reports.workers import map_in_order
 from xtml_grammar.validator.batch import BatchValidator, FilePath
 from xtml_grammar.validator.judgement import Judgement
@@ -91,6 +92,10 @@ class Run(NamedTuple):
                 report.errors += errors[: _ERRORS_KEPT - len(report.errors)]
                 yield result
         report.unanswered = logs.unanswered
+        if self.by:
+            report.groups = {
+                name: report.groups[name] for name in sorted(report.groups, key=_order)
+            }
 
     def raise_if_incomplete(self, logs: Logs, report: Report) -> None:
         if logs.read_error:
@@ -146,6 +151,12 @@ def _field_value(holders: list[Any], path: str) -> str:
         if value is not None:
             return json.dumps(value) if isinstance(value, bool) else str(value)
     return NO_VALUE
+
+
+def _order(name: str) -> tuple[bool, list[Any]]:
+    """Numbers in a name count by value, so step-900 comes before step-1000."""
+    pieces = re.split(r"([0-9]+)", name)
+    return name in (NO_VALUE, OTHERS), [int(p) if n % 2 else p for n, p in enumerate(pieces)]
 
 
 def _finding(place: dict[str, Any], judgements: list[Judgement], is_shown: bool) -> Finding:
