@@ -2,24 +2,34 @@
 
 A whole grammar fills the hole with every tool. The staged matcher leaves it open until a tool is
 named. So the envelope's logic stands here once, for both.
+
+Whether calls may, must or can't follow depends on what the response was. So a turn is a choice of
+responses, each with the rest of the turn that suits it. Under `tool_choice: "auto"` that is
+
+    reasoning </think> <response> (some text </response> tools? | </response> tools) </message>
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import Enum
 from typing import NamedTuple
 
 from xtml_grammar import ir
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema, settings_of
 from xtml_grammar.errors import RequestError
-from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Channel, Format
+from xtml_grammar.format.definition import (
+    CALLS,
+    CONTENT,
+    MOST_COUNTED_CALLS,
+    REASONING,
+    Channel,
+    Format,
+)
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.request import SCHEMA_FIELD, Answer, Prefill, Request
-
-_MOST_NUMBERED_CALLS = 64
-TEXT, SOME_TEXT = (ir.Text(ir.ANY_TEXT, least, None, ir.Encoding.RAW) for least in (0, 1))
 
 # From the rest of a call's start tag, to a tool's name, that rest, and the tool's arguments.
 Callee = Callable[[ir.Node], ir.Node]
@@ -52,7 +62,7 @@ def plan_turn(request: Request, options: Options) -> TurnPlan:
         options,
         request.channels,
         request.tool_choice,
-        request.parallel,
+        request.parallel and not request.named_tool,
         request.answer,
         request.prefill,
         min(budgets, default=None),
@@ -60,110 +70,189 @@ def plan_turn(request: Request, options: Options) -> TurnPlan:
 
 
 def lay_out_turn(
-    plan: TurnPlan, callee: Callee | None, most_numbered: int = _MOST_NUMBERED_CALLS
+    plan: TurnPlan, callee: Callee | None, most_numbered: int = MOST_COUNTED_CALLS
 ) -> CompiledTurn:
     """Without `callee`, no tool can be called. `most_numbered` is the limit of `exact_index`."""
-    return _Layout(plan, min(most_numbered, _MOST_NUMBERED_CALLS)).lay_out(callee)
+    return _Layout(plan, most_numbered).lay_out(callee)
+
+
+class _Calls(Enum):
+    """Whether a turn has calls after some response."""
+
+    NEVER = "never"
+    MAYBE = "maybe"
+    ALWAYS = "always"
 
 
 class _Layout:
     def __init__(self, plan: TurnPlan, most_numbered: int) -> None:
         self.plan = plan
+        self.format = plan.format
         self.options = plan.options
         self.envelope = envelope_of(plan.format)
         self.most_numbered = most_numbered
         self.schemas: list[tuple[str | None, CompiledSchema]] = []
         self.notes: list[Relaxation] = []
+        # One or more calls, or NOTHING if the turn can't have any.
+        self.calls = ir.NOTHING
 
     def lay_out(self, callee: Callee | None) -> CompiledTurn:
-        calls = self.calls(callee) if callee else ir.NOTHING
-        alone, beside_calls = self.responses(calls is not ir.NOTHING)
-        if self.plan.tool_choice == "required":
-            alone = ir.NOTHING
+        self.calls = self.counted_calls(callee) if callee else ir.NOTHING
         channels = self.plan.channels
-        split = next(i for i, channel in enumerate(channels) if channel.field == CONTENT)
-        if alone is beside_calls and calls is not ir.NOTHING:
-            rest = self.channels(channels[split:], alone, calls, optional_calls=True)
-        else:
-            rest = ir.choice(
-                self.channels(channels[split:], alone, None),
-                self.channels(channels[split:], beside_calls, calls),
-            )
-        end = self.envelope.end_tag(self.plan.format.assistant)
-        root = ir.sequence(self.channels(channels[:split], ir.EMPTY, None), rest, end)
+        fields = [channel.field for channel in channels]
+        skips_reasoning = self.options.start == "after_think" and REASONING in fields
+        first = fields.index(REASONING) + 1 if skips_reasoning else 0
+        split = fields.index(CONTENT)
+        root = ir.sequence(
+            self.channels(channels[first:split], _Calls.NEVER),
+            self.from_response(channels[split], channels[split + 1 :]),
+            self.envelope.end_tag(self.format.assistant),
+        )
+        if root is ir.NOTHING:
+            needs = f"the definition needs {self.format.call_count} in this turn"
+            field = "parallel_tool_calls" if callee else "tool_choice"
+            raise RequestError(field, f"{needs}, and the request allows fewer")
         return CompiledTurn(root, self.schemas, self.notes)
 
-    def channels(
-        self,
-        channels: tuple[Channel, ...],
-        response: ir.Node,
-        calls: ir.Node | None,
-        optional_calls: bool = False,
-    ) -> ir.Node:
-        parts = []
-        for channel in channels:
-            is_first = channel is self.plan.channels[0]
-            is_needed = self.plan.format.is_required(channel)
-            body: ir.Node | None = TEXT
-            if channel.field == REASONING:
-                budget = self.plan.thinking_budget
-                body = TEXT if budget is None else ir.Budgeted(TEXT, budget) if budget else ir.EMPTY
-                body = None if self.options.start == "after_think" else body
-            elif channel.field == CONTENT:
-                body = response
-            elif channel.field == CALLS:
-                body, is_needed = calls, not optional_calls
-            if body is not None:
-                start = ir.EMPTY if is_first else self.envelope.start_tag(channel)
-                element = ir.sequence(start, body, self.envelope.end_tag(channel))
-                parts.append(element if is_needed else ir.optional(element))
-        return ir.sequence(*parts)
+    def from_response(self, response: Channel, later: tuple[Channel, ...]) -> ir.Node:
+        """The response, and the channels after it."""
+        end = self.envelope.end_tag(response)
+        bodies, calls_without_response = self.responses(response)
+        endings = (ir.sequence(body, end, self.channels(later, calls)) for body, calls in bodies)
+        present = ir.sequence(self.start_tag(response), ir.choice(*endings))
+        if not response.optional or response is self.plan.channels[0] or not calls_without_response:
+            return present
+        return ir.choice(present, self.channels(later, calls_without_response))
 
-    def responses(self, can_call: bool) -> tuple[ir.Node, ir.Node]:
-        """What the response may be in a turn without calls, and in one with calls."""
-        plan = self.plan
-        written = plan.prefill.text if plan.prefill and plan.prefill.field == CONTENT else ""
-        if not plan.answer:
-            may_be_empty = plan.tool_choice != "none" or self.options.allow_empty_response
-            return (TEXT if may_be_empty or written else SOME_TEXT), TEXT
-        schema = plan.answer.enforced(self.options.strict)
-        settings = settings_of(plan.format, self.options)
-        compiled = compile_schema(schema, SCHEMA_FIELD, settings, None, False)
+    def channels(self, channels: tuple[Channel, ...], calls: _Calls) -> ir.Node:
+        return ir.sequence(
+            *(
+                self.calls_channel(c, calls) if c.field == CALLS else self.text_channel(c)
+                for c in channels
+            )
+        )
+
+    def start_tag(self, channel: Channel) -> ir.Node:
+        """The prompt has opened the first channel."""
+        return ir.EMPTY if channel is self.plan.channels[0] else self.envelope.start_tag(channel)
+
+    def element(self, channel: Channel, body: ir.Node) -> ir.Node:
+        return ir.sequence(self.start_tag(channel), body, self.envelope.end_tag(channel))
+
+    # Text
+
+    def text_channel(self, channel: Channel) -> ir.Node:
+        body = self.reasoning(channel) if channel.field == REASONING else self.text(channel)
+        element = self.element(channel, body)
+        return element if self.format.is_required(channel) else ir.optional(element)
+
+    def written(self, channel: Channel) -> str:
+        """What a continued message already has in the channel."""
+        prefill = self.plan.prefill
+        return prefill.text if prefill and prefill.field == channel.field else ""
+
+    def text(self, channel: Channel) -> ir.Node:
+        rest = channel.body.after(self.written(channel))
+        if rest is ir.NOTHING:
+            reason = f"the continued {channel.field} does not begin as {channel.body.spelling} does"
+            raise RequestError("messages", reason)
+        return rest
+
+    def reasoning(self, channel: Channel) -> ir.Node:
+        text, budget = self.text(channel), self.plan.thinking_budget
+        if budget is None or not isinstance(text, ir.Text):
+            return text
+        if budget and text.is_free:
+            return ir.Budgeted(text, budget)
+        if not budget and channel.body.admits(self.written(channel)):
+            return ir.EMPTY
+        reason = f"can't cut short reasoning that the definition makes {channel.body.spelling}"
+        raise RequestError("thinking_budget", reason)
+
+    def responses(self, channel: Channel) -> tuple[list[tuple[ir.Node, _Calls]], _Calls | None]:
+        """Each body that the response may have, with whether calls follow it.
+
+        The second value says the same of a turn that has no response; None bars such a turn.
+        """
+        calls = _Calls.ALWAYS if self.plan.tool_choice == "required" else _Calls.MAYBE
+        text, written = self.text(channel), self.written(channel)
+        if self.plan.answer:
+            answer = self.answer(self.plan.answer, channel)
+            beside_calls = self.options.response_beside_calls
+            if beside_calls == "text":
+                alone = [(answer, _Calls.NEVER)] if calls is _Calls.MAYBE else []
+                return [*alone, (text, _Calls.ALWAYS)], _Calls.ALWAYS
+            if beside_calls == "json" or written:
+                return [(answer, calls)], None
+        elif written or calls is _Calls.ALWAYS or self.options.allow_empty_response:
+            return [(text, calls)], calls
+        else:
+            answer = channel.body.non_empty
+        blank = [(ir.EMPTY, _Calls.ALWAYS)] if channel.body.admits("") else []
+        if blank and calls is _Calls.ALWAYS:
+            return [(ir.optional(answer), calls)], calls
+        return [(answer, calls), *blank], _Calls.ALWAYS
+
+    def answer(self, wanted: Answer, channel: Channel) -> ir.Node:
+        """The JSON that a response_format asks for."""
+        if not channel.body.is_free:
+            reason = f"can't apply, since the definition makes the content {channel.body.spelling}"
+            raise RequestError("response_format", reason)
+        field, written = SCHEMA_FIELD, self.written(channel)
+        settings = settings_of(self.format, self.options)
+        compiled = compile_schema(
+            wanted.enforced(self.options.strict), field, settings, None, False
+        )
         self.schemas.append((None, compiled))
         if compiled.fault:
-            raise RequestError(SCHEMA_FIELD, compiled.fault)
+            raise RequestError(field, compiled.fault)
         answer, why = compiled.node, f"no answer fits: {compiled.why}"
         if written and answer is not ir.NOTHING:
             from xtml_grammar.compiler.continuation import after
 
             answer = after(answer, written)
             why = "no answer that fits begins with the continued message's content"
-        beside_calls = {
-            "json_or_empty": answer if written else ir.optional(answer),
-            "json": answer,
-            "text": TEXT,
-        }[self.options.response_beside_calls]
         if answer is ir.NOTHING:
-            if not can_call or beside_calls is ir.NOTHING:
-                raise RequestError(SCHEMA_FIELD, why)
+            beside_calls = self.options.response_beside_calls
+            may_be_blank = not written and (channel.optional or channel.body.is_anything)
+            can_do_without = beside_calls == "text" or (beside_calls != "json" and may_be_blank)
+            if self.calls is ir.NOTHING or not can_do_without:
+                raise RequestError(field, why)
             self.notes.append(Relaxation(None, "", "response_format", why, BLOCKS))
-        return answer, beside_calls
+        return answer
 
-    def calls(self, callee: Callee) -> ir.Node:
-        envelope, parallel = self.envelope, self.plan.parallel
+    # Calls
+
+    def calls_channel(self, channel: Channel, calls: _Calls) -> ir.Node:
+        some = ir.NOTHING if calls is _Calls.NEVER else self.calls
+        if calls is _Calls.ALWAYS:
+            return ir.rule("tools", self.element(channel, some))
+        body = some if self.format.call_count.least else ir.optional(some)
+        element = ir.rule("tools", self.element(channel, body))
+        return ir.optional(element) if channel.optional else element
+
+    def counted_calls(self, callee: Callee) -> ir.Node:
+        envelope = self.envelope
+        least, most = self.format.call_count
+        least, most = max(least, 1), most if self.plan.parallel else 1
+        if most is not None and most < least:
+            reason = f"one call is allowed, and the definition needs {self.format.call_count}"
+            self.notes.append(Relaxation(None, "", "parallel_tool_calls", reason, BLOCKS))
+            return ir.NOTHING
 
         def call(after_name: ir.Node) -> ir.Node:
             whole = ir.sequence(envelope.call_start, callee(after_name), envelope.call_end)
             return ir.rule("call", whole)
 
         if not self.options.exact_index:
-            return ir.repeat(call(envelope.after_tool), 1, None if parallel else 1)
-        calls = ir.NOTHING
-        count = self.most_numbered if parallel else 1
-        for index in range(count, 0, -1):
-            numbered = call(ir.rule("after_tool", envelope.index(ir.Segment(str(index)))))
-            calls = ir.rule("calls", ir.sequence(numbered, ir.optional(calls)))
-        if parallel:
+            return ir.repeat(call(envelope.after_tool), least, most)
+        count = min(max(self.most_numbered, least), self.format.counts_up_to)
+        if most is None or count < most:
             reason = f"exact_index allows {count} calls at most"
             self.notes.append(Relaxation(None, "", "parallel_tool_calls", reason, BLOCKS))
+        calls = ir.NOTHING
+        for index in range(min(count, most or count), 0, -1):
+            numbered = call(ir.rule("after_tool", envelope.index(ir.Segment(str(index)))))
+            rest = calls if index < least else ir.optional(calls)
+            calls = ir.rule("calls", ir.sequence(numbered, rest))
         return calls

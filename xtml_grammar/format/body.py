@@ -29,6 +29,11 @@ class Body:
         return _as_text(self.language)
 
     @cached_property
+    def non_empty(self) -> ir.Text:
+        text = self.text
+        return ir.Text(text.language, 1, text.most, text.encoding) if self.admits("") else text
+
+    @cached_property
     def is_free(self) -> bool:
         """Whether any text will do, except perhaps the empty one."""
         return self.text.is_free
@@ -70,6 +75,8 @@ class Body:
 
     def after(self, written: str) -> ir.Node:
         """What may follow `written`: a raw Text, EMPTY or NOTHING."""
+        if not written or self.is_anything:
+            return self.text
         if not self.begins_with(written):
             return ir.NOTHING
         text, language = self.text, self.text.language

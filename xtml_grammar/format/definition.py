@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from xtml_grammar.errors import RequestError
 from xtml_grammar.format.body import Body
 from xtml_grammar.format.profile import Profile as Profile
 
 REASONING, CONTENT, CALLS = "reasoning_content", "content", "tool_calls"
 JSON_TYPES = ("string", "number", "boolean", "null", "object", "array")
+# The largest count that a definition may give calls, and that `exact_index` numbers.
+MOST_COUNTED_CALLS = 64
 
 
 class Markers(NamedTuple):
@@ -44,6 +47,10 @@ class Message(Element):
     """A message that holds only text, which is every kind but an assistant's."""
 
     body: Body
+
+    @cached_property
+    def name_attribute(self) -> Attribute | None:
+        return next((attribute for attribute in self.attributes if attribute.hole == "name"), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,14 +122,24 @@ class Format:
         """The JSON type for each name that a type attribute may have."""
         return {name: json_type for json_type, name in self.type_names.items()}
 
+    @cached_property
+    def counts_up_to(self) -> int:
+        """How far an index can count from 1 without a gap, up to MOST_COUNTED_CALLS."""
+        numbers = range(1, MOST_COUNTED_CALLS)
+        return next((n for n in numbers if not self.index.admits(str(n + 1))), MOST_COUNTED_CALLS)
+
     def channel(self, field: str) -> Channel:
         return next(channel for channel in self.channels if channel.field == field)
 
     def turn_channels(self, thinking: bool) -> tuple[Channel, ...]:
         """The channels of a turn, from the one that a prompt opens."""
-        channels = [c for c in self.channels if thinking or c.field != REASONING]
+        channels = [c for c in self.channels if thinking or not c.optional or c.field != REASONING]
         first = next(i for i, c in enumerate(channels) if self.is_required(c) or c.field == CONTENT)
         return tuple(channels[first:])
+
+    def check_thinking(self, thinking: bool) -> None:
+        if not thinking and not self.channel(REASONING).optional:
+            raise RequestError("thinking", "can't be off, since the definition requires reasoning")
 
     @staticmethod
     def is_required(channel: Channel) -> bool:

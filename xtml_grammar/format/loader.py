@@ -13,6 +13,7 @@ from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import (
     CALLS,
     CONTENT,
+    MOST_COUNTED_CALLS,
     REASONING,
     Channel,
     Count,
@@ -42,7 +43,6 @@ _ROLE_HOLES = ("NAME?", "NAME", "")
 _USUAL_FIELDS = {"think": REASONING, "response": CONTENT, "tools": CALLS}
 # A message has these keys already, so a new channel can't fill them.
 _TAKEN_FIELDS = ("role", "name", "reasoning", "refusal", "function_call", "partial", "weight")
-_MOST_COUNTED_CALLS = 64
 
 # Constants, not a cache: whatever was read for one of these must keep fitting it.
 _packaged_formats: dict[str, Format] = {}
@@ -190,14 +190,14 @@ class _Reader:
                 case Repeated(Name("call", ()), least, most):
                     counts.append(Count(least, most))
                 case _:
-                    counts.append(Count(_MOST_COUNTED_CALLS + 1, None))
+                    counts.append(Count(MOST_COUNTED_CALLS + 1, None))
         limits = [count.most for count in counts if count.most is not None]
         total = Count(
             sum(c.least for c in counts), sum(limits) if len(limits) == len(counts) else None
         )
-        if total.most == 0 or max(total.least, total.most or 0) > _MOST_COUNTED_CALLS:
+        if total.most == 0 or max(total.least, total.most or 0) > MOST_COUNTED_CALLS:
             forms = "`call`, `call?`, `call+`, `call*`, `call~2` or `call~1..3`"
-            self.notation.refuse(rule, f"must count calls, up to {_MOST_COUNTED_CALLS}: {forms}")
+            self.notation.refuse(rule, f"must count calls, up to {MOST_COUNTED_CALLS}: {forms}")
         return total
 
     def call(self) -> tuple[Element, Element, Element]:

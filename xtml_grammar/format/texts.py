@@ -23,6 +23,7 @@ from xtml_grammar.regular.automaton import determinize
 
 # TEXT's lookahead says "no marker". It keeps that meaning in a copy whose markers were respelled.
 _RELEASED_MARKERS = ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
+_SOME_TEXT = ir.repeat(ir.ANY_CHAR, 1)
 _TYPE_NAME = re.compile(r"[\w.:-]{1,40}")
 
 
@@ -65,7 +66,7 @@ class TextReader:
         rule = expression.name if isinstance(expression, Name) else rule
         opening = self._markers.open[:2]
         opens_marker = ir.sequence(ir.ANY_TEXT, ir.literal(opening), ir.ANY_TEXT)
-        writable = ir.intersection(body.text.language, ir.complement(opens_marker))
+        writable = ir.intersection(body.text.language, ir.complement(opens_marker), _SOME_TEXT)
         machines = [determinize(language).machine for language in (body.text.language, writable)]
         if None in machines:
             notation.refuse(rule, "needs too large an automaton; use smaller counts")
@@ -101,7 +102,7 @@ class TextReader:
         guard = f"(?!{'|'.join(map(re.escape, self._markers))})"
         spelled = "".join(f" | {spell(String(text))}" for _, text in escapes)
         advice = "give a channel or a message an expression of its own instead"
-        self._require("TEXT", ir.repeat(ir.ANY_CHAR, 1), f"`(/{guard}[\\s\\S]/)+`; {advice}")
+        self._require("TEXT", _SOME_TEXT, f"`(/{guard}[\\s\\S]/)+`; {advice}")
         form = f"`(/{guard}[^{re.escape(escaped)}]/{spelled})+`"
         self._require("QUOTED", quoted, f"{form}, as the profile's attribute_escapes say")
         for name in ("TEXT", "QUOTED"):

@@ -1,13 +1,14 @@
-"""A rendered prompt: segments that are tokenized one by one."""
+"""A rendered prompt: pieces of text that are tokenized one by one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
-from xtml_grammar.caching import bounded
+from xtml_grammar.caching import bounded, owned
 from xtml_grammar.format.definition import Format
+from xtml_grammar.tokenizer import read_tokenizer
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
 
 
-class Segment(NamedTuple):
+class PromptPiece(NamedTuple):
     text: str
     # Only a "marker" becomes a control token, and those that a caller's "image" prompt spells.
     kind: Literal["marker", "tag", "option", "text", "image"]
@@ -23,33 +24,51 @@ class Segment(NamedTuple):
     is_assistant: bool = False
 
 
+class TrainingRow(TypedDict):
+    """One sample, under the column names that TRL reads."""
+
+    input_ids: list[int]
+    assistant_masks: list[int]
+
+
 @dataclass(frozen=True)
 class Prompt:
-    segments: list[Segment]
+    segments: list[PromptPiece]
     format: Format
+    # The position in `segments` at which the last assistant message starts.
+    last_turn: int = 0
 
     @cached_property
     def text(self) -> str:
         """For reading. Joined, a marker that a user spelled looks like a real one, so send ids."""
-        return "".join([segment.text for segment in self.segments])
+        return "".join([piece.text for piece in self.segments])
 
     def token_ids(self, tokenizer: Tokenizer) -> list[int]:
         ids: list[int] = []
-        for piece in self._pieces(tokenizer):
-            ids += piece
+        for piece_ids in self._encode(tokenizer):
+            ids += piece_ids
         return ids
 
-    def assistant_mask(self, tokenizer: Tokenizer) -> list[int]:
+    def assistant_mask(self, tokenizer: Tokenizer, *, last_turn_only: bool = False) -> list[int]:
         """For each of `token_ids`, 1 where an assistant wrote it."""
-        mask: list[int] = []
-        for segment, piece in zip(self.segments, self._pieces(tokenizer), strict=True):
-            mask += [int(segment.is_assistant)] * len(piece)
-        return mask
+        return self.training_row(tokenizer, last_turn_only=last_turn_only)["assistant_masks"]
 
-    def _pieces(self, tokenizer: Tokenizer) -> Iterator[Sequence[int]]:
-        markers = dict(
-            zip(self.format.markers, zip(tokenizer.marker_ids(self.format)), strict=True)
-        )
+    def training_row(self, tokenizer: Tokenizer, *, last_turn_only: bool = False) -> TrainingRow:
+        """`token_ids` and `assistant_mask` together, from one pass of the tokenizer."""
+        ids: list[int] = []
+        mask: list[int] = []
+        first = self.last_turn if last_turn_only else 0
+        for position, piece_ids in enumerate(self._encode(tokenizer)):
+            ids += piece_ids
+            mask += [int(self.segments[position].is_assistant and position >= first)] * len(
+                piece_ids
+            )
+        return {"input_ids": ids, "assistant_masks": mask}
+
+    def _encode(self, tokenizer: Tokenizer) -> Iterator[Sequence[int]]:
+        tokenizer = read_tokenizer(tokenizer, self.format)
+        marker_ids = zip(self.format.markers, tokenizer.marker_ids(self.format), strict=True)
+        markers = {marker: (token,) for marker, token in marker_ids}
         for text, kind, _ in self.segments:
             if kind == "tag":
                 yield tokenizer.encode_segment(text)
@@ -66,12 +85,12 @@ class Prompt:
         return f"<Prompt of {len(self.text):,} characters>"
 
     def _repr_html_(self) -> str:
-        from xtml_grammar.display.text import prompt_html
+        from xtml_grammar.display.turns import prompt_html
 
-        return prompt_html(self)
+        return prompt_html(((p.text, p.kind == "marker") for p in self.segments), self.format)
 
 
-@bounded(16)
+@owned(bounded(16))
 def _encode_option(tokenizer: Tokenizer, text: str) -> Sequence[int]:
     """An agent declares the same tools in every request."""
     return tokenizer.encode(text)

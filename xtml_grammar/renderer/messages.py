@@ -1,0 +1,247 @@
+"""Writes messages as the pieces of a prompt, and refuses what the definition does not admit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from xtml_grammar.caching import bounded
+from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.format.body import Body
+from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Channel, Element, Format
+from xtml_grammar.format.definition import Message as MessageElement
+from xtml_grammar.renderer.arguments import PastCall, past_calls, split_arguments
+from xtml_grammar.renderer.prompt import Prompt, PromptPiece
+from xtml_grammar.request import Request, content_parts
+
+Message = Mapping[str, Any]
+
+
+@bounded(4096)
+def _start_tag(
+    format: Format, element: Element, trained: bool, **holes: str | None
+) -> tuple[PromptPiece, ...]:
+    head = (PromptPiece(text, "tag", trained) for text, _ in format.head(element, **holes) if text)
+    start, _, sep, _ = format.markers
+    return PromptPiece(start, "marker", trained), *head, PromptPiece(sep, "marker", trained)
+
+
+@bounded(256)
+def _end_tag(
+    format: Format, element: Element, trained: bool, ends_message: bool = False
+) -> tuple[PromptPiece, ...]:
+    close, sep, end = (PromptPiece(marker, "marker", trained) for marker in format.markers[1:])
+    tag = close, PromptPiece(format.end_name(element), "tag", trained), sep
+    return (*tag, end) if ends_message else tag
+
+
+class PromptWriter:
+    """Each method appends to the prompt. Messages are named by their position in the request."""
+
+    def __init__(self, request: Request, image_prompts: Sequence[str] | None) -> None:
+        self.request = request
+        self.messages = request.messages
+        self.format = request.format
+        self.pieces: list[PromptPiece] = []
+        self.image_prompts = image_prompts
+        self.images = 0
+        self.last_turn = 0
+        self.thinking = request.effort is not None
+        self.opened = self.format.turn_channels(self.thinking)[0]
+        # The calls of the latest assistant message, and how many results have followed it.
+        self.calls: list[PastCall] = []
+        self.results = 0
+
+    def finish(self) -> Prompt:
+        if self.image_prompts is not None and len(self.image_prompts) != self.images:
+            reason = f"has {len(self.image_prompts)} prompts for {self.images} images"
+            raise RequestError("image_prompts", reason)
+        return Prompt(self.pieces, self.format, self.last_turn)
+
+    def option(self, name: str, filling: str = "") -> None:
+        format = self.format
+        kind, before, after = format.profile.options[name]
+        piece = PromptPiece(before + filling + after, "option")
+        if not format.option.body.is_anything:
+            _check_body(format.option.body, [piece], f"the {kind} message")
+        self.pieces += _start_tag(format, format.option, False, option=kind)
+        self.pieces.append(piece)
+        self.pieces += _end_tag(format, format.option, False, True)
+
+    def generation_prefix(self) -> None:
+        self.pieces += _start_tag(self.format, self.format.assistant, False)
+        self.pieces += _start_tag(self.format, self.opened, False)
+
+    def history(self, positions: Iterable[int]) -> None:
+        messages = self.messages
+        for role, run in groupby(positions, lambda position: messages[position]["role"]):
+            if role == "tool":
+                self.tool_results(list(run))
+                continue
+            for position in run:
+                if role == "assistant":
+                    self.assistant(position)
+                elif (declared := self.request.tool_lists.get(position)) and declared.tools:
+                    self.option("more_tools", declared.prompt_json)
+                else:
+                    self.speaker(role, position)
+
+    def speaker(self, role: str, position: int) -> None:
+        # A developer is the system, unless the definition has that role.
+        element = self.format.roles.get(role) or self.format.system
+        name = self.name(position, "name")
+        slot = element.name_attribute
+        if (slot is None) if name else (slot is not None and not slot.optional):
+            reason = f"the definition gives a {role} message {'no' if name else 'a required'} name"
+            raise RequestError(f"messages[{position}].name", reason)
+        self.plain(element, position, name=name)
+
+    def plain(self, element: MessageElement, position: int, **holes: str | None) -> None:
+        if self.messages[position].get(CALLS):
+            raise RequestError(f"messages[{position}].{CALLS}", "only an assistant makes calls")
+        body = self.text(self.messages[position], CONTENT, position, False)
+        if not element.body.is_anything:
+            _check_body(element.body, body, f"messages[{position}].{CONTENT}")
+        self.pieces += _start_tag(self.format, element, False, **holes)
+        self.pieces += body
+        self.pieces += _end_tag(self.format, element, False, True)
+
+    def text(self, message: Message, field: str, position: int, trained: bool) -> list[PromptPiece]:
+        pieces = []
+        for part in content_parts(message, field, f"messages[{position}]"):
+            if part:
+                pieces.append(PromptPiece(part, "text", trained))
+            elif part is None:
+                self.images += 1
+                if self.image_prompts is None:
+                    pieces.append(
+                        PromptPiece(self.format.profile.image_placeholder, "text", trained)
+                    )
+                elif self.images <= len(self.image_prompts):
+                    pieces.append(
+                        PromptPiece(self.image_prompts[self.images - 1], "image", trained)
+                    )
+        return pieces
+
+    def name(self, position: int, field: str) -> str | None:
+        name = self.messages[position].get(field)
+        if name is not None and not isinstance(name, str):
+            raise RequestError(f"messages[{position}].{field}", "must be a string")
+        return name or None
+
+    # An assistant's turn
+
+    def assistant(self, position: int, stop_in: Channel | None = None) -> None:
+        """With `stop_in`, the message is continued: it stops after that channel's text."""
+        format, message, place = self.format, self.messages[position], f"messages[{position}]"
+        if message.get("refusal") and not message.get(CONTENT):
+            message = {**message, CONTENT: message["refusal"]}
+        trained = self.is_trained(position)
+        self.await_results(position)
+        self.last_turn = len(self.pieces)
+        self.pieces += _start_tag(format, format.assistant, False, name=self.name(position, "name"))
+        for channel in format.channels:
+            if channel.field == REASONING and not self.thinking:
+                continue
+            if channel.field == CALLS:
+                if not self.calls and channel.optional:
+                    continue
+                body = self.call_pieces(place, trained)
+            else:
+                body = self.text(message, channel.field, position, trained)
+                if not body and channel is not stop_in and self.leaves_out_empty(channel):
+                    continue
+                if not channel.body.is_anything:
+                    _check_body(channel.body, body, f"{place}.{channel.field}", channel is stop_in)
+            self.pieces += _start_tag(format, channel, trained)
+            self.pieces += body
+            if channel is stop_in:
+                return
+            self.pieces += _end_tag(format, channel, trained)
+        self.pieces += _end_tag(format, format.assistant, trained, True)
+
+    def is_trained(self, position: int) -> bool:
+        weight = self.messages[position].get("weight")
+        if weight not in (None, 0, 1):
+            raise RequestError(
+                f"messages[{position}].weight", f"must be 0 or 1, not {brief(weight)}"
+            )
+        return weight != 0
+
+    def leaves_out_empty(self, channel: Channel) -> bool:
+        """A model that was given a channel's start tag has written it, even with nothing in it."""
+        was_due = channel is self.opened or channel.field == REASONING
+        return channel.optional and not (was_due and channel.body.admits(""))
+
+    def call_pieces(self, place: str, trained: bool) -> list[PromptPiece]:
+        format = self.format
+        if not format.call_count.admits(len(self.calls)):
+            reason = f"has {len(self.calls)}, and the definition allows {format.call_count}"
+            raise RequestError(f"{place}.{CALLS}", reason)
+        pieces: list[PromptPiece] = []
+        for number, call in enumerate(self.calls, 1):
+            index = self.index(number, place)
+            pieces += _start_tag(format, format.call, trained, tool=call.name, index=index)
+            arguments = split_arguments(call)
+            if arguments is None:
+                pieces += _start_tag(format, format.unsplit, False)
+                pieces.append(PromptPiece(str(call.arguments), "text"))
+                pieces += _end_tag(format, format.unsplit, False)
+            for key, json_type, text in arguments or ():
+                type_name = format.type_names[json_type]
+                pieces += _start_tag(format, format.argument, trained, key=key, type=type_name)
+                if text:
+                    pieces.append(PromptPiece(text, "text", trained))
+                pieces += _end_tag(format, format.argument, trained)
+            pieces += _end_tag(format, format.call, trained)
+        return pieces
+
+    def index(self, number: int, place: str) -> str:
+        index = self.format.index
+        if number > self.format.counts_up_to and not index.admits(str(number)):
+            raise RequestError(place, f"needs the index {number}, which is not {index.spelling}")
+        return str(number)
+
+    # Results
+
+    def await_results(self, position: int) -> None:
+        """The results that follow belong to the calls of this assistant message."""
+        self.calls = past_calls(self.messages[position], f"messages[{position}]")
+        self.results = 0
+
+    def tool_results(self, run: list[int]) -> None:
+        """If every result's id names one call, they go in call order. Otherwise they stay put."""
+        order = _positions_by_id(self.calls)
+        matches = [(order.get(str(self.messages[p]["tool_call_id"]), -1), p) for p in run]
+        matches_all = min(matches)[0] >= 0
+        for call, position in sorted(matches) if matches_all else matches:
+            tool = self.calls[call].name if matches_all else self.unmatched_tool(position)
+            self.results += 1
+            index = self.index(self.results, f"messages[{position}]")
+            self.plain(self.format.result, position, tool=tool, index=index)
+
+    def unmatched_tool(self, position: int) -> str:
+        tool = self.name(position, "tool") or self.name(position, "name")
+        if tool is None and self.results >= len(self.calls):
+            reason = "matches no call before it, and the message has no `name`"
+            raise RequestError(f"messages[{position}].tool_call_id", reason)
+        return tool or self.calls[self.results].name
+
+
+def _positions_by_id(calls: list[PastCall]) -> dict[str, int]:
+    """An id that is blank, or that several calls share, names no call."""
+    order = {
+        call.id: position for position, call in enumerate(calls) if call.id and call.id.strip()
+    }
+    if len(order) == len(calls):
+        return order
+    uses = Counter(call.id for call in calls)
+    return {identity: position for identity, position in order.items() if uses[identity] == 1}
+
+
+def _check_body(body: Body, pieces: list[PromptPiece], field: str, goes_on: bool = False) -> None:
+    text = "".join(piece.text for piece in pieces)
+    if not (body.begins_with(text) if goes_on else body.admits(text)):
+        raise RequestError(field, f"the definition allows {body.spelling} here, not {brief(text)}")
