@@ -146,6 +146,13 @@ class Format:
         """Among a turn's channels; the request alone decides whether there is reasoning."""
         return not channel.optional or channel.field == REASONING
 
+    def is_always_written(self, channel: Channel, thinking: bool) -> bool:
+        """Whether a past turn has the channel even if it is empty: a model had no way round it."""
+        if not channel.optional:
+            return True
+        was_due = channel.field == REASONING or channel is self.turn_channels(thinking)[0]
+        return was_due and channel.body.admits("")
+
     def escape(self, value: str) -> str:
         for character, escaped in self.profile.attribute_escapes:
             value = value.replace(character, escaped)

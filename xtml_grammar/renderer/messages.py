@@ -49,7 +49,6 @@ class PromptWriter:
         self.images = 0
         self.last_turn = 0
         self.thinking = request.effort is not None
-        self.opened = self.format.turn_channels(self.thinking)[0]
         # The calls of the latest assistant message, and how many results have followed it.
         self.calls: list[PastCall] = []
         self.results = 0
@@ -72,7 +71,7 @@ class PromptWriter:
 
     def generation_prefix(self) -> None:
         self.pieces += _start_tag(self.format, self.format.assistant, False)
-        self.pieces += _start_tag(self.format, self.opened, False)
+        self.pieces += _start_tag(self.format, self.request.channels[0], False)
 
     def history(self, positions: Iterable[int]) -> None:
         messages = self.messages
@@ -151,7 +150,7 @@ class PromptWriter:
                 body = self.call_pieces(place, trained)
             else:
                 body = self.text(message, channel.field, position, trained)
-                if not body and channel is not stop_in and self.leaves_out_empty(channel):
+                if not body and channel is not stop_in and not format.is_always_written(channel, self.thinking):
                     continue
                 if not channel.body.is_anything:
                     _check_body(channel.body, body, f"{place}.{channel.field}", channel is stop_in)
@@ -169,11 +168,6 @@ class PromptWriter:
                 f"messages[{position}].weight", f"must be 0 or 1, not {brief(weight)}"
             )
         return weight != 0
-
-    def leaves_out_empty(self, channel: Channel) -> bool:
-        """A model that was given a channel's start tag has written it, even with nothing in it."""
-        was_due = channel is self.opened or channel.field == REASONING
-        return channel.optional and not (was_due and channel.body.admits(""))
 
     def call_pieces(self, place: str, trained: bool) -> list[PromptPiece]:
         format = self.format
