@@ -104,7 +104,7 @@ def test_images(k3):
         (calling(("", "")), "messages[0].tool_calls[0].function.name"),
         (calling(("f", [1])), "messages[0].tool_calls[0].function.arguments"),
         (calling(("f", {"a": {1}})), "messages[0].tool_calls[0].function.arguments"),
-        ({"role": "assistant", "function_call": {"name": "f"}}, "messages[0].function_call"),
+        ({"role": "assistant", "weight": 0.5}, "messages[0].weight"),
         (None, "messages[0]"),
     ],
 )

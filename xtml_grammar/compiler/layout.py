@@ -29,7 +29,7 @@ from xtml_grammar.format.definition import (
 )
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import BLOCKS, Relaxation
-from xtml_grammar.request import SCHEMA_FIELD, Answer, Prefill, Request
+from xtml_grammar.request import Answer, Prefill, Request
 
 # From the rest of a call's start tag, to a tool's name, that rest, and the tool's arguments.
 Callee = Callable[[ir.Node], ir.Node]
@@ -62,7 +62,7 @@ def plan_turn(request: Request, options: Options) -> TurnPlan:
         options,
         request.channels,
         request.tool_choice,
-        request.parallel and not request.named_tool,
+        request.parallel,
         request.answer,
         request.prefill,
         min(budgets, default=None),
@@ -198,7 +198,7 @@ class _Layout:
         if not channel.body.is_free:
             reason = f"can't apply, since the definition makes the content {channel.body.spelling}"
             raise RequestError("response_format", reason)
-        field, written = SCHEMA_FIELD, self.written(channel)
+        field, written = wanted.field, self.written(channel)
         settings = settings_of(self.format, self.options)
         compiled = compile_schema(
             wanted.enforced(self.options.strict), field, settings, None, False

@@ -12,9 +12,8 @@ from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.body import Body
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Channel, Element, Format
 from xtml_grammar.format.definition import Message as MessageElement
-from xtml_grammar.renderer.arguments import PastCall, past_calls, split_arguments
 from xtml_grammar.renderer.prompt import Prompt, PromptPiece
-from xtml_grammar.request import Request, content_parts
+from xtml_grammar.request import PastCall, Request, content_parts, past_calls, split_arguments
 
 Message = Mapping[str, Any]
 
@@ -150,7 +149,11 @@ class PromptWriter:
                 body = self.call_pieces(place, trained)
             else:
                 body = self.text(message, channel.field, position, trained)
-                if not body and channel is not stop_in and not format.is_always_written(channel, self.thinking):
+                if (
+                    not body
+                    and channel is not stop_in
+                    and not format.is_always_written(channel, self.thinking)
+                ):
                     continue
                 if not channel.body.is_anything:
                     _check_body(channel.body, body, f"{place}.{channel.field}", channel is stop_in)

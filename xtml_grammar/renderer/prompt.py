@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
+from xtml_grammar import jsontext
 from xtml_grammar.caching import bounded, owned
 from xtml_grammar.format.definition import Format
 from xtml_grammar.tokenizer import read_tokenizer
@@ -41,7 +42,7 @@ class Prompt:
     @cached_property
     def text(self) -> str:
         """For reading. Joined, a marker that a user spelled looks like a real one, so send ids."""
-        return "".join([piece.text for piece in self.segments])
+        return jsontext.mend("".join([piece.text for piece in self.segments]))
 
     def token_ids(self, tokenizer: Tokenizer) -> list[int]:
         ids: list[int] = []

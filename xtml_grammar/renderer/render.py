@@ -9,7 +9,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.format.definition import Format
 from xtml_grammar.renderer.messages import PromptWriter
 from xtml_grammar.renderer.prompt import Prompt
-from xtml_grammar.request import SCHEMA_FIELD, Request, read_request
+from xtml_grammar.request import Request, read_request
 
 
 def render(
@@ -25,6 +25,7 @@ def render(
     result is a training sample: it begins with the prompt that its last turn was generated from.
     """
     checked = read_request(request, format)
+    checked = checked if generation_prefix else checked.finished()
     writer = PromptWriter(checked, image_prompts)
     if -1 in checked.tool_lists and checked.tool_lists[-1].tools:
         writer.option("tools", checked.tool_lists[-1].prompt_json)
@@ -57,6 +58,8 @@ def write_turn_options(writer: PromptWriter) -> None:
     if request.tool_choice != "auto":
         writer.option(request.tool_choice)
     if request.answer and request.answer.schema:
-        writer.option("json_schema", jsontext.sorted_text(request.answer.schema, SCHEMA_FIELD))
+        writer.option(
+            "json_schema", jsontext.sorted_text(request.answer.schema, request.answer.field)
+        )
     elif request.answer:
         writer.option("json_object")

@@ -36,7 +36,7 @@ def extend_ids(
     only names the results after it. The mask is 1 on sampled ids; `mask` is that of `prompt_ids`,
     from the step before. `image_prompts` are for the images in the new messages.
     """
-    checked = read_request(request, format)
+    checked = read_request(request, format).finished()
     tokenizer = read_tokenizer(tokenizer, checked.format)
     turn = last_assistant(checked)
     if turn is None:

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator
 
 from xtml_grammar.format.body import Body
-from xtml_grammar.format.definition import CALLS, REASONING, Channel, Element, Format, Message
+from xtml_grammar.format.definition import REASONING, Channel, Element, Format, Message
 from xtml_grammar.format.loader import default_format, packaged
 from xtml_grammar.format.regexes import finite_strings
 
