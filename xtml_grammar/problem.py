@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 from xtml_grammar.errors import brief
-from xtml_grammar.format.definition import Format
 
 _CONTEXT = 36
 
@@ -39,33 +36,6 @@ class Problem(NamedTuple):
         before = printable(text[max(self.position - _CONTEXT, 0) : self.position])
         after = printable(text[self.position : self.position + _CONTEXT])
         return f"{before}{after}\n{' ' * cell_len(before)}^"
-
-
-class Source(NamedTuple):
-    """An output as it was read: text, with its control tokens at the odd places."""
-
-    pieces: list[str]
-    format: Format
-    # The field of the channel that is open at the start.
-    first_field: str | None
-
-
-class Problems(list[Problem]):
-    """A plain list that also knows the output, so that the faults can be shown in it."""
-
-    def __init__(self, problems: Iterable[Problem] = (), output: Source | None = None) -> None:
-        super().__init__(problems)
-        self.output = output
-
-    @cached_property
-    def text(self) -> str:
-        """The text that positions refer to."""
-        return "".join(self.output.pieces) if self.output else ""
-
-    def _repr_html_(self) -> str:
-        from xtml_grammar.display.text import problems_html
-
-        return problems_html(self)
 
 
 def printable(text: str, keep: str = "") -> str:
