@@ -8,7 +8,7 @@ from tests.compiler.test_keywords import CASES, ROOT_CASES
 from tests.data import ROOT
 from tests.turns import INTEGER, STRING, answer_request, dump, members
 from xtml_grammar import compile_request
-from xtml_grammar.format.lexemes import FORMATS
+from xtml_grammar.format.lexemes import FORMATS, LOOSE_FORMATS
 from xtml_grammar.schema.dialect import KEYWORDS
 
 PAGE = (ROOT / "docs/schema-keywords.md").read_text()
@@ -25,6 +25,9 @@ def either(a, b):
 IRREGULAR = r"(a)\1"
 # For each keyword that is only partly enforced, a schema in which it is relaxed.
 BEYOND = {
+    "enum": {"enum": list(range(0, 10_000, 2))},
+    "const": {"const": "x" * 10_001},
+    "format": {"format": "regex"},
     "multipleOf": {"multipleOf": 97},
     "maxLength": {"format": "uri", "maxLength": 2000},
     "minLength": {"minLength": 5000},
@@ -71,7 +74,7 @@ def test_each_keywords_status():
     enforced = dump([case[0] for case in CASES + ROOT_CASES])
     assert [name for name in KEYWORDS if f'"{name}":' not in enforced] == []
     assert [name for name in FORMATS if f"`{name}`" not in PAGE] == []
-    assert [name for name in FORMATS if f'"format": "{name}"' not in enforced] == []
+    assert [name for name in FORMATS - LOOSE_FORMATS if f'"format": "{name}"' not in enforced] == []
 
 
 @pytest.mark.parametrize("keyword", BEYOND)

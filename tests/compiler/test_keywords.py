@@ -83,6 +83,17 @@ CASES = [
         ["/a", "http://a b", "a://b%2", "a:#b#"],
     ),
     (string(format="uri-reference"), ["", "../a?b", "//h", "a:b", "/a:b#c"], ["1:b", "a b"]),
+    (
+        string(format="iri"),
+        ["http://ƒøø.ßår/?∂é=π#ü", "urn:é", "a:?\ue000"],
+        ["/é", "http://é é", "a:/\ue000", "a:%é"],
+    ),
+    (string(format="iri-reference"), ["", "//é/ü?x#y", "é/a:b", "a:é"], ["é:a", "\\é", "#é#"]),
+    (
+        string(format="uri-template"),
+        ["", "http://a/{x}/é{?y.z,w*}{+p:12}"],
+        ["{x", "a}", "{}", "{x:0}", "a b"],
+    ),
     (string(format="json-pointer"), ["", "/a~0/b"], ["a", "/~2"]),
     (string(format="relative-json-pointer"), ["0#", "12/a"], ["01", "/a"]),
     (string(format="unheard-of", **{"x-unknown": 1}), ["anything"], [1]),
@@ -191,12 +202,37 @@ CASES = [
         [{"k": 1, "a": 0}, {"b": 0, "k": 2, "a": 0}],
         [{"k": 1, "b": 0}, {"k": 2}],
     ),
+    ({"type": "object", "properties": {}}, [{}, {"any": [1], "thing": {}}], [[], "a"]),
+    (members(["a"]), [{"b": 1, "a": 2}], [{"b": 1}]),
+    (members() | {"additionalProperties": False}, [{}], [{"a": 1}]),
+    (
+        {"type": "OBJECT", "properties": {"n": {"type": "INTEGER", "nullable": True}}},
+        [{"n": 1}, {"n": None}],
+        [{"n": "1"}, {"n": 1.5}, []],
+    ),
+    (
+        {"type": "ARRAY", "maxItems": "1", "items": {"type": "INTEGER", "enum": ["101", "201"]}},
+        [[201]],
+        [["201"], [5], [101, 101]],
+    ),
+    ({"type": ["int", "str", "bool"]}, [1, "a", True], [1.5, None, [], {}]),
+    ({"type": "tuple", "items": {"type": "float"}}, [[1.5, 2]], [["a"], {}]),
+    ({"type": "dict", "additionalProperties": {"type": "list"}}, [{"a": []}], [{"a": 1}, []]),
+    ({"type": "any", "minimum": 2}, [2, "a", None, {}], [1]),
+    ({"enum": [1e23, 10**24]}, [1e23, 10**24], [10**23, 1e24]),
+    ({"type": "number", "maximum": 2**63 - 1}, [2**63 - 1, 9.2e18, 0.5], [2**63, 2.0**63]),
+    ({"type": "integer", "maximum": 2**63 - 1}, [2**63 - 1, 5.0], [2**63, 2.0**63]),
+    ({"type": "number", "exclusiveMinimum": 2**60}, [2**60 + 1, 1e19], [2**60, 2.0**60]),
+    ({"enum": [*range(100, 400), 7, 0.5]}, [100, 399, 250.0, 7, 0.5], [99, 400, 100.5]),
+    (string(pattern=r"(?i)\A(?P<word>[a-c]{,2})\Z"), ["", "aB"], ["abc", "123", "a\n"]),
     (string(enum=["a"], nullable=True), ["a", None], ["b"]),
     ({"type": "integer", "nullable": True}, [1, None], ["a"]),
 ]
 TREE = members(["n"], n=INTEGER, kids=array(items={"$ref": "#"}))
 # Schemas that only mean the same at the root.
 ROOT_CASES = [
+    (DRAFT4 | members(a={"type": "number", "multipleOf": 1}), [{"a": 6000.0}], [{"a": 0.5}]),
+    (DRAFT4 | members(a={"enum": [2]}, b={"multipleOf": 3}), [{"a": 2.0, "b": 6.0}], [{"b": 4.0}]),
     (TREE, [{"kids": [{"n": 1, "kids": [{"n": 2}]}], "n": 0}], [{"n": 0, "kids": [{}]}]),
     (
         members(a={"$ref": "#/$defs/a~1b", "maximum": 3}) | {"$defs": {"a/b": INTEGER}},
@@ -340,3 +376,32 @@ def test_no_declared_key_escapes_among_very_many(objects, keys):
         assert judge.accepts(turn(response=answer)) == is_valid
     assert "additionalProperties" in judge.relaxed("blocks_valid")
     assert "additionalProperties" not in judge.relaxed("admits_invalid")
+
+
+def test_empty_properties_at_a_tools_root_mean_no_arguments():
+    judge = Judge(tool_request({"type": "object", "properties": {}}))
+    assert judge.accepts(turn(call("f"))) and not judge.accepts(turn(call("f", {"a": 1})))
+
+
+def test_an_integer_has_no_point_in_draft_4():
+    judge = Judge(answer_request(DRAFT4 | members(a=INTEGER, b=INTEGER | {"enum": [1, 2]})))
+    assert judge.accepts(turn(response='{"a": 1, "b": 2}'))
+    assert not any(judge.accepts(turn(response=f'{{"{key}": 1.0}}')) for key in "ab")
+
+
+@pytest.mark.parametrize(
+    ("name", "valid", "invalid"),
+    [
+        ("regex", "^(a|b)+$", None),
+        ("idn-hostname", "실례.테스트", "a b"),
+        ("idn-email", "é@실례.테스트", "2962"),
+    ],
+)
+def test_formats_that_no_grammar_holds_are_listed(name, valid, invalid):
+    judge = ValueJudge(string(format=name))
+    assert judge.judge.relaxed("admits_invalid") == {"format"}
+    assert judge.verdicts(valid) == {True}
+    assert invalid is None or judge.verdicts(invalid) == {False}
+    negated = ValueJudge(string(**{"not": {"format": name}}))
+    assert negated.judge.relaxed("admits_invalid") == {"not"}
+    assert negated.verdicts("(") == {True}

@@ -1,4 +1,9 @@
-"""The items of an array shape, between its brackets."""
+"""The items of an array shape, between its brackets.
+
+Most arrays are a head of fixed positions and a counted repeat. `uniqueItems` and `contains` need
+memory, so they become a machine. For unique items of `"a"` and `"b"`, its states are the sets of
+constants that were used: {}, {a}, {b} and {a, b}.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,6 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.format.lexemes import COMMA
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.automaton import build_machine
 from xtml_grammar.relaxation import ADMITS, Loss
@@ -24,7 +28,9 @@ _TRACKING_STEPS = 4000
 
 class _Progress(NamedTuple):
     position: int
+    # One bit for each constant that has appeared.
     used: int
+    # For each `contains`, the items that matched it.
     counts: tuple[int, ...]
 
 
@@ -33,7 +39,7 @@ def array_items(shape: Array, values: Values, pointer: str) -> ir.Node:
     while shape.unique or shape.contains:
         try:
             machine = _tracked(shape, values, pointer)
-            values.enforced.setdefault(machine, shape)
+            values.record.enforced.setdefault(machine, shape)
             return machine
         except TooComplex:
             values.budget.spend(_TRACKING_STEPS)
@@ -43,7 +49,7 @@ def array_items(shape: Array, values: Values, pointer: str) -> ir.Node:
         else:
             loss = Loss("contains", "takes too many states to count", ADMITS)
             shape = shape._replace(contains=shape.contains[:-1])
-        values.lose(loss, pointer, shape.origins)
+        values.record.lose(loss, pointer, shape.origins)
     return _positional(shape, values)
 
 
@@ -64,9 +70,11 @@ def _positional(shape: Array, values: Values) -> ir.Node:
         return ir.EMPTY
     head = [values.node(term) for term in shape.prefix or (shape.rest,)]
     left = None if most is None else most - len(head)
-    item = ir.NOTHING if left == 0 else ir.sequence(COMMA, values.node(shape.rest))
+    item = (
+        ir.NOTHING if left == 0 else ir.sequence(values.punctuation.comma, values.node(shape.rest))
+    )
     tail = ir.repeat(item, max(least - len(head), 0), left)
-    labels = [head[0], *(ir.sequence(COMMA, item) for item in head[1:])]
+    labels = [head[0], *(ir.sequence(values.punctuation.comma, item) for item in head[1:])]
     labels[-1] = ir.sequence(labels[-1], tail)
     if len(labels) == 1:
         return labels[0] if least else ir.optional(labels[0])
@@ -106,13 +114,15 @@ def _tracked(shape: Array, values: Values, pointer: str) -> ir.Node:
                 counts.append(min(so_far, count.least) if count.most is None else so_far)
             pairs = zip(shape.contains, counts, strict=True)
             if not state.used & bit and all(c.most is None or n <= c.most for c, n in pairs):
-                label = ir.sequence(COMMA if position else ir.EMPTY, values.node(term))
+                label = ir.sequence(
+                    values.punctuation.comma if position else ir.EMPTY, values.node(term)
+                )
                 yield label, _Progress(min(position + 1, horizon), state.used | bit, tuple(counts))
 
     def expand(state: _Progress) -> tuple[bool, list[tuple[ir.Node, _Progress]]]:
         pairs = zip(shape.contains, state.counts, strict=True)
         accepting = state.position >= shape.least and all(n >= c.least for c, n in pairs)
-        values.budget.spend(5 * len(picks) << len(shape.contains))
+        values.budget.spend(5 * len(picks) * 2 ** len(shape.contains))
         return accepting, [] if state.position == shape.most else list(edges(state))
 
     return build_machine(_Progress(0, 0, (0,) * len(starts)), expand, Budget(_TRACKING_STEPS))

@@ -1,4 +1,9 @@
-"""What is left of a JSON answer's grammar after the text that a continued message already has."""
+"""What is left of a JSON answer's grammar after the text that a continued message already has.
+
+The text is read with a stack of the nodes that are still to come, and every alternative is
+followed. The stacks that reach the text's end are the remainder. For an array of integers, `[1, 2`
+leaves the rest of a number, any further items, and `]`.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +39,7 @@ def after(answer: ir.Node, written: str) -> ir.Node:
 class _Reader:
     def __init__(self, written: str) -> None:
         self.written = written
-        self.budget = Budget(limits.MAX_REQUEST_STEPS)
+        self.budget = Budget(limits.MAX_EXACT_STEPS)
         self.rules: dict[str, ir.Node] = {}
         self.strings: dict[ir.Text, None] = {}
         self.stacks: list[_Stack] = []
@@ -43,8 +48,10 @@ class _Reader:
     def push(self, rest: int, *nodes: ir.Node) -> int:
         for node in reversed(nodes):
             stack = _Stack(node, rest)
-            rest = self.numbers.setdefault(stack, len(self.stacks))
-            self.stacks += [stack] * (rest == len(self.stacks))
+            if stack not in self.numbers:
+                self.numbers[stack] = len(self.stacks)
+                self.stacks.append(stack)
+            rest = self.numbers[stack]
         return rest
 
     def remainder(self, answer: ir.Node) -> ir.Node:

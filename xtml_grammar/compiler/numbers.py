@@ -1,31 +1,36 @@
-"""The spellings of the numbers in a shape, as a regular expression."""
+"""The spellings of the numbers in a shape, as a regular expression.
+
+A range is cut into pieces of digits: the integers from 5 to 23 are `[5-9]|1[0-9]|2[0-3]`. A client
+reads a spelling with a point or an exponent as the nearest float, and any other as an exact
+integer. Every spelling that is admitted fits the shape after that reading.
+"""
 
 from __future__ import annotations
 
 import math
+import re
+import sys
 from fractions import Fraction
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded
+from xtml_grammar.compiler.number_digits import in_range, multiples
 from xtml_grammar.format.lexemes import (
     FRACTION_DIGITS,
-    INTEGER_DIGITS,
-    LARGEST_EXPONENT,
 )
-from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
-from xtml_grammar.regular.automaton import build_machine, machine_of
-from xtml_grammar.regular.digits import digit, fractions, naturals
-from xtml_grammar.schema.shapes import Number, Rational
+from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.regular.automaton import machine_of
+from xtml_grammar.regular.digits import digit
+from xtml_grammar.schema.shapes import EXACT_FLOATS, Number, Rational
 
-_LARGEST_INTEGER: int = 10**INTEGER_DIGITS - 1
-_SCALE: int = 10**FRACTION_DIGITS
 # With more digits and a point, reading a number as a float could change what divides it.
 _SIGNIFICANT_DIGITS = 15
 _MOST_STEP_STATES = 1500
 _STEP_STEPS = 20_000
-_POINT, _MINUS = ir.literal("."), ir.literal("-")
-_DIGITS = ir.repeat(digit(0, 9))
-_E = ir.choice(ir.literal("e"), ir.literal("E"))
+_PLAIN_INTEGER = ir.sequence(ir.optional(ir.literal("-")), ir.repeat(digit(0, 9)))
+_POINT_ZERO = ir.literal(".0")
+_POINT_ZEROS = ir.sequence(ir.literal("."), ir.repeat(digit(0, 0), 1, FRACTION_DIGITS))
+_EXPONENT_PADDING = re.compile(r"(?<=e)\+|(?<=e-)0")
 
 
 def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
@@ -34,25 +39,48 @@ def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
     if low is not None and high is not None and low > high:
         return ir.NOTHING
     if low is not None and low == high and not shape.not_steps:
-        budget.spend(60)
-        return _named(_constant(low, bare_integers))
-    whole = shape.step is not None and shape.step.denominator == 1
-    # Past 2**53, a reader would round an integer that is written with `.0`.
-    bare_integers |= any(abs((bound or 0).numerator) > 2**53 for bound in (low, high))
+        return constants_node([shape._replace(low=low, high=high)], bare_integers, budget)
+    # What may follow a whole number's digits, or None if the numbers need not be whole.
+    zeros: ir.Node | None = None
+    if shape.step is not None and shape.step.denominator == 1:
+        zeros = _POINT_ZEROS
+        if shape.typed_integer:
+            zeros = ir.NOTHING if bare_integers else _POINT_ZERO
     if shape.step in (None, 1) and not shape.not_steps:
-        spellings = _in_range(low, high, whole, whole and bare_integers, True)
+        spellings = _reals(low, high) if zeros is None else _integers(low, high, zeros)
         budget.spend_once(spellings, 10 * _size(spellings))
         return _named(spellings)
     budget.spend_once((shape.step, shape.not_steps), _STEP_STEPS)
-    parts = [_in_range(low, high, whole, whole and bare_integers, False)]
-    parts += [_multiples(shape.step)] if shape.step else []
-    parts += [ir.complement(_multiples(step)) for step in shape.not_steps]
+    parts = [in_range(low, high) if zeros is None else _integers(low, high, zeros)]
+    parts += [multiples(shape.step)] if shape.step else []
+    parts += [ir.complement(multiples(step)) for step in shape.not_steps]
     short = ir.repeat(ir.ANY_CHAR, 0, _SIGNIFICANT_DIGITS + 1)
-    parts.append(ir.choice(short, ir.sequence(ir.optional(_MINUS), _DIGITS)))
+    parts.append(ir.choice(short, _PLAIN_INTEGER))
     machine = machine_of(ir.intersection(*parts), budget)
     if isinstance(machine, ir.Machine) and len(machine.states) > _MOST_STEP_STATES:
         raise TooComplex
     return _named(machine)
+
+
+def constants_node(shapes: list[Number], bare_integers: bool, budget: Budget) -> ir.Node:
+    """Any one of some shapes that each hold a single number."""
+    budget.spend(60 * len(shapes))
+    small_integers, others = [], []
+    for shape in shapes:
+        value = shape.constant
+        assert value is not None
+        digits = ir.literal(str(value))
+        if value.denominator != 1:
+            others += [in_range(value, value), _as_float(float(value))]
+        elif bare_integers and shape.typed_integer:
+            others.append(digits)
+        elif abs(value) <= EXACT_FLOATS:
+            small_integers.append(digits)
+        else:
+            is_float = _nearest_float_inward(value, 1) == value and abs(value) <= sys.float_info.max
+            others += [digits, _as_float(float(value)) if is_float else ir.NOTHING]
+    integers = ir.sequence(ir.choice(*small_integers), ir.optional(_POINT_ZERO))
+    return _named(ir.choice(integers, *others))
 
 
 @bounded(1024)
@@ -71,7 +99,7 @@ def _closed_bounds(shape: Number) -> tuple[Rational | None, Rational | None]:
         if shape.step:
             steps = Fraction(bound * inward) / shape.step
             return (math.floor(steps) + 1 if is_open else math.ceil(steps)) * shape.step * inward
-        if is_open and abs(bound) < 10**LARGEST_EXPONENT:
+        if is_open and abs(bound) < EXACT_FLOATS:
             # Readers round to a float, so stop at the next float rather than just short of it.
             return Fraction(repr(math.nextafter(float(bound), inward * math.inf)))
         return bound + inward * is_open
@@ -79,145 +107,46 @@ def _closed_bounds(shape: Number) -> tuple[Rational | None, Rational | None]:
     return closed(shape.low, shape.low_open, 1), closed(shape.high, shape.high_open, -1)
 
 
-def _constant(value: Rational, bare_integers: bool) -> ir.Node:
-    if value.denominator == 1 and (bare_integers or abs(value.numerator) > 2**53):
-        spellings = [str(value.numerator)]
-        is_large = 2**53 < abs(value.numerator) < 10**LARGEST_EXPONENT
-        if is_large and Fraction(repr(float(value))) == value:
-            spellings.append(repr(float(value)))
-        return ir.choice(*map(ir.literal, spellings))
-    shortest = ir.literal(repr(float(value)))
-    if value.denominator == 1:
-        return ir.sequence(ir.literal(str(value.numerator)), ir.optional(ir.literal(".0")))
-    plain = _in_range(value, value, False, False, False)
-    return ir.choice(shortest, plain) if "e" in repr(float(value)) else plain
+def _as_float(value: float) -> ir.Node:
+    """The shortest spelling, as Python writes it (`1e+23`, `1e-07`) or without the padding."""
+    return ir.choice(ir.literal(repr(value)), ir.literal(_EXPONENT_PADDING.sub("", repr(value))))
+
+
+def _is_large(bound: Rational | None) -> bool:
+    """Whether floats this large skip some integers."""
+    return bound is not None and abs(bound) > EXACT_FLOATS
+
+
+def _nearest_float_inward(bound: Rational, inward: int) -> Rational:
+    """The last float within a large bound."""
+    if abs(bound) > sys.float_info.max:
+        return bound
+    nearest = float(bound)
+    is_outside = (int(nearest) - bound) * inward < 0
+    return int(math.nextafter(nearest, inward * math.inf) if is_outside else nearest)
 
 
 @bounded(1024)
-def _in_range(
-    low: Rational | None, high: Rational | None, whole: bool, bare: bool, exponents: bool
-) -> ir.Node:
-    def magnitudes(least: Rational, most: Rational | None) -> ir.Node:
-        if most is not None and least > most:
-            return ir.NOTHING
-        if whole:
-            largest = _LARGEST_INTEGER if most is None or most > least + _LARGEST_INTEGER else most
-            largest = max(largest, least)
-            return naturals(math.ceil(least), math.floor(largest))
-        scientific = _scientific(least, most) if exponents else ir.NOTHING
-        return ir.choice(_decimals(least, most), scientific)
-
-    positive = magnitudes(max(low or 0, 0), high)
-    negative = magnitudes(max(-(high or 0), 0), None if low is None else -low)
-    if low == 0:
-        negative = ir.NOTHING if whole else ir.sequence(ir.literal("0.0"))
-    if positive is negative:
-        signed = ir.sequence(ir.optional(_MINUS), ir.rule("magnitude", positive))
-    else:
-        signed = ir.choice(positive, ir.sequence(_MINUS, negative))
-    return ir.sequence(signed, ir.optional(ir.literal(".0"))) if whole and not bare else signed
+def _integers(low: Rational | None, high: Rational | None, zeros: ir.Node) -> ir.Node:
+    digits = in_range(low, high, whole=True)
+    if not (_is_large(low) or _is_large(high)):
+        return ir.sequence(digits, ir.optional(zeros))
+    # With a point, a large integer could be rounded past the bound.
+    low = -EXACT_FLOATS if low is None else max(low, -EXACT_FLOATS)
+    high = EXACT_FLOATS if high is None else min(high, EXACT_FLOATS)
+    exact = in_range(low, high, whole=True) if low <= high else ir.NOTHING
+    return ir.choice(digits, ir.sequence(exact, zeros))
 
 
-def _decimals(least: Rational, most: Rational | None) -> ir.Node:
-    """Digits with an optional fraction, worth `least` to `most`."""
-    first, low = divmod(math.ceil(least * _SCALE), _SCALE)
-    unbounded = most is None or most > _LARGEST_INTEGER
-    last, high = (
-        (_LARGEST_INTEGER, 0) if unbounded else divmod(math.floor((most or 0) * _SCALE), _SCALE)
-    )
-    if (first, low) > (last, _SCALE if unbounded else high):
-        return ir.NOTHING
-
-    def numbers(start: int, stop: int, low: int, high: int | None) -> ir.Node:
-        digits = (None if part is None else f"{part:0{FRACTION_DIGITS}}" for part in (low, high))
-        low_digits, high_digits = digits
-        fraction = ir.sequence(_POINT, fractions(low_digits or "", high_digits, FRACTION_DIGITS))
-        tail = fraction if low else ir.rule("fraction", ir.optional(fraction))
-        return ir.sequence(naturals(start, stop), tail)
-
-    top = None if unbounded else high
-    if first == last:
-        return numbers(first, first, low, top)
-    return ir.choice(
-        numbers(first, first, low, None) if low else ir.NOTHING,
-        numbers(first + bool(low), last - (not unbounded), 0, None),
-        ir.NOTHING if unbounded else numbers(last, last, 0, top),
-    )
-
-
-def _scientific(least: Rational, most: Rational | None) -> ir.Node:
-    """One digit before the point, and an exponent."""
-    if most == 0:
-        return ir.NOTHING
-    first = max(_exponent(least), -LARGEST_EXPONENT - 1) if least else -LARGEST_EXPONENT - 1
-    last = LARGEST_EXPONENT + 1 if most is None else min(_exponent(most), LARGEST_EXPONENT + 1)
-    any_mantissa = ir.rule("mantissa", ir.sequence(digit(1, 9), _any_fraction()))
-    inner = [ir.sequence(any_mantissa, _exponents(first + 1, last - 1))]
-    for exponent in dict.fromkeys((first, last)):
-        if abs(exponent) <= LARGEST_EXPONENT:
-            unit = Fraction(10) ** exponent
-            top = 10 - Fraction(1, _SCALE)
-            low, high = (
-                max(least / unit, Fraction(1)),
-                top if most is None else min(most / unit, top),
-            )
-            mantissa = any_mantissa if low == 1 and high == top else _decimals(low, high)
-            inner.append(ir.sequence(mantissa, _exponents(exponent, exponent)))
-    if not least and most is None:
-        any_digits = _decimals(0, None)
-        inner.append(ir.sequence(any_digits, _exponents(-99, 99)))
-    return ir.choice(*inner)
-
-
-def _any_fraction() -> ir.Node:
-    return ir.rule(
-        "fraction", ir.optional(ir.sequence(_POINT, fractions("", None, FRACTION_DIGITS)))
-    )
-
-
-def _exponent(value: Rational) -> int:
-    estimate = len(str(value.numerator)) - len(str(value.denominator))
-    return estimate - (value < Fraction(10) ** estimate)
-
-
-def _exponents(first: int, last: int) -> ir.Node:
-    def digits(low: int, high: int) -> ir.Node:
-        padded = ir.sequence(digit(0, 0), naturals(low, min(high, 9)))
-        return ir.choice(naturals(low, high), padded)
-
-    positive = ir.sequence(ir.optional(ir.literal("+")), digits(max(first, 0), last))
-    negative = ir.sequence(_MINUS, digits(max(-last, 0), -first))
-    return ir.rule("exponent", ir.sequence(_E, ir.choice(positive, negative)))
-
-
-@bounded(64)
-def _multiples(step: Rational) -> ir.Node:
-    """Plain decimals that `step` divides: a remainder is carried from digit to digit."""
-    places = next((n for n in range(FRACTION_DIGITS) if (step * 10**n).denominator == 1), None)
-    if places is None:
-        raise TooComplex
-    modulus = int(step * 10**places)
-    if modulus % 10 == 0:
-        digits = str(modulus).rstrip("0")
-        zeros = ir.literal(str(modulus)[len(digits) :])
-        leading = machine_of(
-            ir.intersection(_multiples(int(digits)), _DIGITS), Budget(MAX_AUTOMATON_STEPS)
-        )
-        whole = ir.choice(ir.sequence(leading, zeros), digit(0, 0))
-        return ir.sequence(
-            ir.optional(_MINUS), whole, ir.optional(ir.sequence(_POINT, ir.repeat(digit(0, 0))))
-        )
-
-    def expand(state: tuple[int, int]) -> tuple[bool, list[tuple[ir.Node, tuple[int, int]]]]:
-        remainder, decimals = state  # `decimals` is -1 before the point
-        accepting = remainder * 10 ** (places - max(decimals, 0)) % modulus == 0
-        if decimals == places:
-            return accepting, [(digit(0, 0), state)]
-        after = decimals + (decimals >= 0)
-        edges = [(digit(d, d), ((remainder * 10 + d) % modulus, after)) for d in range(10)]
-        return accepting, edges + ([(_POINT, (remainder, 0))] if decimals < 0 else [])
-
-    budget = Budget(MAX_AUTOMATON_STEPS)
-    return ir.sequence(
-        ir.optional(_MINUS), machine_of(build_machine((0, -1), expand, budget), budget)
-    )
+@bounded(1024)
+def _reals(low: Rational | None, high: Rational | None) -> ir.Node:
+    """A large bound moves inward to a float. Only plain integers can lie in between."""
+    first = _nearest_float_inward(low, 1) if low and _is_large(low) else low
+    last = _nearest_float_inward(high, -1) if high and _is_large(high) else high
+    integers = ir.NOTHING if (first, last) == (low, high) else in_range(low, high, whole=True)
+    if first is not None and last is not None and first > last:
+        return integers
+    # The shortest spelling of such a float may lie just outside it, as `1e+23` does.
+    ends = [end for end in (first, last) if end and EXACT_FLOATS < abs(end) <= sys.float_info.max]
+    shortest = (_as_float(float(end)) for end in ends)
+    return ir.choice(in_range(first, last, exponents=True), integers, *shortest)

@@ -1,4 +1,10 @@
-"""The members of an object shape, written as JSON or as a call's arguments."""
+"""The members of an object shape, written as JSON or as a call's arguments.
+
+Each declared key is one member. All other keys are split into regions, in each of which the same
+rules hold, and each region is a member that may repeat. For example, the property `id` beside
+`patternProperties: {"^x-": …}` leaves three members: `id`, the keys that start with `x-`, and,
+if the object is open, all the rest.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +12,19 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Protocol
 
 from xtml_grammar import ir
+from xtml_grammar.compiler.ordered import counted_in_order, in_order
 from xtml_grammar.errors import brief
-from xtml_grammar.limits import TooComplex
+from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Loss
-from xtml_grammar.schema.shapes import ANY, NONE, KeyRule, Object, Stance, Term, both
+from xtml_grammar.schema.shapes import ANY, NONE, KeyRule, Object, Term, both
 
 if TYPE_CHECKING:
     from xtml_grammar.compiler.values import Values
 
 _MOST_KEY_REGIONS = 32
 _MOST_BORROWED_NAMES = 64
+_COUNTING_STEPS = 20_000
 
 
 class Spelling(Protocol):
@@ -24,6 +32,7 @@ class Spelling(Protocol):
 
     separator: ir.Node
     key_encoding: ir.Encoding
+    is_ordered: bool
 
     def fixed_key(self, key: str) -> ir.Node: ...
 
@@ -33,11 +42,13 @@ class Spelling(Protocol):
 
 
 class ObjectCompiler:
-    def __init__(self, shape: Object, values: Values, pointer: str) -> None:
+    def __init__(
+        self, shape: Object, values: Values, pointer: str, is_tool_root: bool = False
+    ) -> None:
         self.shape = shape
         self.values = values
         self.pointer = pointer
-        self.is_closed = values.closes_objects and shape.stance == Stance.DECLARES_PROPERTIES
+        self.is_closed = values.settings.closes_objects and shape.is_closed(is_tool_root)
         own = dict(shape.fields)
         own.update((key, ANY) for key in shape.required if key not in own)
         if self.is_closed and len(shape.names) > len(own) + _MOST_BORROWED_NAMES:
@@ -52,12 +63,13 @@ class ObjectCompiler:
         self.regions = self.other_keys()
 
     def lose(self, role: str, reason: str, effect: Effect = ADMITS) -> None:
-        self.values.lose(Loss(role, reason, effect), self.pointer, self.shape.origins)
+        self.values.record.lose(Loss(role, reason, effect), self.pointer, self.shape.origins)
 
     def other_keys(self) -> list[KeyRule]:
         """Splits the keys beyond `terms` into languages, each with the term for its values."""
         allowed = ir.choice(*self.shape.name_patterns) if self.is_closed else ir.ANY_TEXT
-        if allowed is ir.NOTHING or any(r[:2] == (ir.ANY_TEXT, NONE) for r in self.shape.rules):
+        bars_all = any(r.keys is ir.ANY_TEXT and r.term == NONE for r in self.shape.rules)
+        if allowed is ir.NOTHING or bars_all:
             return []
         undeclared = ir.complement(ir.choice(*map(ir.literal, self.terms)))
         regions = [KeyRule(allowed, ANY)]
@@ -88,6 +100,7 @@ class ObjectCompiler:
         return machine_of(language, self.values.budget) is not ir.NOTHING
 
     def members(self, spelling: Spelling) -> ir.Node:
+        """With a witness, such as "some key has no integer", each key that could be it is a way."""
         required = set(self.shape.required)
         if not self.shape.witnesses:
             return self.build(spelling, self.terms, required, [])
@@ -125,8 +138,10 @@ class ObjectCompiler:
                 members.append(ir.Member(name, value, key in required, False))
                 keys.append(key)
             elif key in required:
-                why = values.why(term) if value is ir.NOTHING else "its name spells a marker"
-                return values.fail(f"the required member {brief(key)} can't be written: {why}")
+                why = values.record.why(term) if value is ir.NOTHING else "its name spells a marker"
+                return values.record.fail(
+                    f"the required member {brief(key)} can't be written: {why}"
+                )
         for region in (*needed, *self.regions):
             is_needed = any(region is rule for rule in needed)
             value = spelling.value(region.term)
@@ -143,24 +158,40 @@ class ObjectCompiler:
         if (most is not None and most < max(fewest, least)) or (
             least > len(members) and not endless
         ):
-            return values.fail(f"no number of members fits at {brief(self.pointer)}")
+            return values.record.fail(f"no number of members fits at {brief(self.pointer)}")
         if not members or most == 0:
             return ir.EMPTY
         most = None if most is not None and most >= len(members) and not endless else most
+        if spelling.is_ordered:
+            return self.ordered(members, spelling.separator, least, most)
         order = (*sorted(range(len(keys)), key=keys.__getitem__), *range(len(keys), len(members)))
         node = ir.Members(tuple(members), spelling.separator, least, most, order)
-        values.mark(node, self.pointer, shape.origins)
+        values.record.mark(node, self.pointer, shape.origins)
         return node
+
+    def ordered(
+        self, members: list[ir.Member], separator: ir.Node, least: int, most: int | None
+    ) -> ir.Node:
+        if least or most is not None:
+            budget = Budget(_COUNTING_STEPS)
+            try:
+                return counted_in_order(members, separator, least, most, budget)
+            except TooComplex:
+                for keyword, bound in (("minProperties", least or None), ("maxProperties", most)):
+                    if bound is not None:
+                        self.lose(keyword, "takes too many states to count")
+            finally:
+                self.values.budget.spend(budget.spent)
+        return in_order(members, separator)
 
     def key_text(self, region: KeyRule, spelling: Spelling) -> ir.Node:
         try:
             if not self.has_keys(region.keys):
                 return ir.NOTHING
-            self.values.afford_keys(region.keys)
+            return self.values.scalars.key_text(
+                region.keys, spelling.key_encoding, self.pointer, self.shape.origins
+            )
         except TooComplex:
             self.values.budget.raise_if_exhausted()
             self.lose("patternProperties", "has too many keys to tell others from", BLOCKS)
             return ir.NOTHING
-        return self.values.key_text(
-            region.keys, spelling.key_encoding, self.pointer, self.shape.origins
-        )

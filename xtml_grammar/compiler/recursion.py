@@ -1,4 +1,8 @@
-"""Finds recursive rules that can never end, such as an object that requires itself."""
+"""Finds recursive rules that can never end, such as an object that requires itself.
+
+All rules start as suspects. One is cleared when it has a way out through cleared rules alone, until
+no more can be. So `a ::= "[" a "]" | "1"` is cleared, and `b ::= "[" b "]"` is not.
+"""
 
 from __future__ import annotations
 

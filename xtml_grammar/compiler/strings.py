@@ -1,10 +1,16 @@
-"""Turns a string shape into a Text node that some string satisfies, or into NOTHING."""
+"""Turns a string shape into a Text node that some string satisfies, or into NOTHING.
+
+An engine must never be led into a string that it can't finish. So a pattern is checked against its
+bounds here: `^(ab)+$` with exactly three characters is NOTHING.
+"""
 
 from __future__ import annotations
 
-from xtml_grammar import ir, jsontext
+from xtml_grammar import charset, ir, jsontext
+from xtml_grammar.compiler.settings import Settings
 from xtml_grammar.format.definition import Markers
 from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.regular import barring
 from xtml_grammar.regular.automaton import has_length, machine_of
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
@@ -16,12 +22,15 @@ _SHORT_RUN = 8
 
 
 def text_node(
-    shape: String, encoding: ir.Encoding, markers: Markers, length_limit: int, budget: Budget
+    shape: String, encoding: ir.Encoding, settings: Settings, budget: Budget
 ) -> tuple[ir.Node, list[Loss]]:
     losses: list[Loss] = []
     language, least, most = shape.language, shape.least, shape.most
     if (whole := ir.Text(language, least, most, encoding)).is_free:
         return whole, losses
+    length_limit = settings.length_limit
+    if settings.counts_raw_text and encoding is ir.Encoding.RAW and language is ir.ANY_TEXT:
+        length_limit = max(least, most or 0)
     if most is not None and most > length_limit:
         facts = measure(language)
         if not facts or facts.longest > most:
@@ -34,7 +43,9 @@ def text_node(
     while True:
         try:
             language, low, high = _simplify(parts, least, most)
-            node = _checked(ir.Text(language, low, high, encoding), markers, budget, losses)
+            node = _checked(
+                ir.Text(language, low, high, encoding), settings.markers, budget, losses
+            )
             return node, losses
         except TooComplex:
             budget.raise_if_exhausted()
@@ -67,22 +78,36 @@ def _checked(text: ir.Text, markers: Markers, budget: Budget, losses: list[Loss]
     if language is ir.ANY_TEXT:
         return text
     facts = measure(language)
-    opening = markers.open[:2]
     # Inside JSON an escape can always stand in for a marker's first character.
-    guarded = text.encoding is not ir.Encoding.JSON and (not facts or facts.may_hold(opening))
-    if facts and facts.size <= _SMALL_EXPRESSION and (least, most, guarded) == (0, None, False):
+    guarded = text.encoding is not ir.Encoding.JSON and barring.may_open_marker(language, markers)
+    opening = barring.opening(markers)
+    if facts and facts.size <= _SMALL_EXPRESSION and not least and most is None:
         budget.spend(facts.size // 4)
-        return text
+        if not guarded or _can_avoid(language, opening[0]):
+            return text
     machine = machine_of(language, budget)
     if not isinstance(machine, ir.Machine) or not has_length(machine, least, most, budget):
         return ir.NOTHING
     if guarded:
-        spelled = ir.sequence(ir.ANY_TEXT, ir.literal(opening), ir.ANY_TEXT)
+        spelled = barring.holding([opening])
         writable = machine_of(ir.intersection(machine, ir.complement(spelled)), budget)
         if not isinstance(writable, ir.Machine) or not has_length(writable, least, most, budget):
             losses.append(Loss("pattern", f"only text that holds {opening} fits", BLOCKS))
             return ir.NOTHING
     return text
+
+
+def _can_avoid(expression: ir.Node, character: str) -> bool:
+    """Whether a plain expression matches some string without `character`."""
+    match expression:
+        case ir.Literal(text):
+            return character not in text
+        case ir.Chars(ranges):
+            return ranges != charset.of(character)
+        case ir.Repeat(_, 0):
+            return True
+    parts = (_can_avoid(part, character) for part in ir.children(expression))
+    return any(parts) if isinstance(expression, ir.Choice) else all(parts)
 
 
 def json_string(value: str, markers: Markers) -> ir.Node:

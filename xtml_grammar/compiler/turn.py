@@ -8,9 +8,33 @@ from xtml_grammar.compiler.layout import CompiledTurn, lay_out_turn, plan_turn
 from xtml_grammar.compiler.schemas import CompiledSchema, settings_of
 from xtml_grammar.compiler.tools import compile_tool
 from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.request import Request
+
+_STEPS_PER_SUBSCHEMA = 100
+
+
+class _Work:
+    """Counts the steps of a request. The allowance grows with each tool, and few use theirs up."""
+
+    def __init__(self) -> None:
+        self._budget = Budget(limits.MAX_COMPILE_STEPS)
+        self._allowance = limits.MAX_EXACT_STEPS
+
+    @property
+    def is_past_allowance(self) -> bool:
+        return self._budget.spent > self._allowance
+
+    def add(self, compiled: CompiledSchema) -> None:
+        self._allowance += _STEPS_PER_SUBSCHEMA * compiled.subschemas
+        try:
+            self._budget.spend(max(compiled.steps - sum(compiled.cached_work.values()), 0))
+            for shared, steps in compiled.cached_work.items():
+                self._budget.spend_once(shared, steps)
+        except TooComplex:
+            raise RequestError("tools", "the schemas together are too complex to compile") from None
 
 
 def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> CompiledTurn:
@@ -19,19 +43,18 @@ def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> Com
     spelled = options.spelled_markers and has_tokenizer
     schemas: dict[str, CompiledSchema] = {}
     notes: list[Relaxation] = []
-    steps = 0
+    work = _Work()
     for name, tool in tools.items():
         if envelope.spells_marker(name) and not spelled:
             reason = f"the name {brief(name)} spells a marker"
             notes.append(Relaxation(name, "", "name", reason, BLOCKS))
             continue
-        compiled = schemas[name] = compile_tool(tool, options.strict, settings, envelope, spelled)
+        affordable = settings._replace(outline_only=True) if work.is_past_allowance else settings
+        compiled = schemas[name] = compile_tool(tool, options.strict, affordable, envelope, spelled)
         if compiled.node is ir.NOTHING:
             reason = f"no arguments fit {brief(name)}: {compiled.why}"
             notes.append(Relaxation(name, "", "parameters", reason, BLOCKS))
-        steps += compiled.steps
-        if steps > limits.MAX_REQUEST_STEPS:
-            raise RequestError("tools", "the schemas together are too complex to compile")
+        work.add(compiled)
     if schemas and all(compiled.fault for compiled in schemas.values()):
         name, compiled = next(iter(schemas.items()))
         raise RequestError(tools[name].field, compiled.fault or "")

@@ -12,6 +12,8 @@ from xtml_grammar.regular.pattern import parse_pattern
 _TABLES = tomllib.loads(packaged("json.toml"))
 
 FORMATS = frozenset(_TABLES["formats"])
+# For these formats, `format_language` also holds strings that the standard refuses.
+LOOSE_FORMATS = frozenset(_TABLES["loose_formats"])
 SHORT_ESCAPES: dict[str, str] = _TABLES["escapes"]
 INTEGER_DIGITS: int = _TABLES["digits"]["integer"]
 FRACTION_DIGITS: int = _TABLES["digits"]["fraction"]
@@ -20,11 +22,11 @@ LARGEST_EXPONENT: int = _TABLES["digits"]["largest_exponent"]
 AFTER_VALUE = ir.chars(charset.of(",:]} \r\n"))
 
 
-def _separator(name: str) -> ir.Node:
-    return ir.rule(name, ir.lexeme(parse_pattern(_TABLES["lexemes"][name])))
+def json_lexeme(name: str) -> ir.Node:
+    return parse_pattern(_TABLES["lexemes"][name])
 
 
-COMMA, COLON = _separator("comma"), _separator("colon")
+COMMA, COLON = (ir.rule(name, ir.lexeme(json_lexeme(name))) for name in ("comma", "colon"))
 
 
 @bounded(128)

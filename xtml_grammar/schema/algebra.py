@@ -1,4 +1,8 @@
-"""Intersects shapes, and finds those that are surely empty."""
+"""Intersects shapes, and finds those that are surely empty.
+
+Two shapes of one type meet in one shape, keyword by keyword. Two unions are crossed pair by pair:
+(string or integer) and (null or a number up to 5) leave the integers up to 5.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Upgrades drafts 4 to 2020-12 and OpenAPI's `nullable` to one form, for compiler and validator."""
+"""Upgrades every dialect of JSON Schema to one form, which compiler and validator both read.
+
+That form is draft 2020-12 with only the keywords that assert. For example, Gemini's
+`{"type": "INTEGER", "nullable": true, "title": "n"}` becomes `{"type": ["integer", "null"]}`.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +18,13 @@ from xtml_grammar.format.lexemes import FORMATS
 from xtml_grammar.jsontext import pointer_to
 from xtml_grammar.relaxation import ADMITS, Relaxation
 from xtml_grammar.schema.document import FALSE, IN_PLACE, TRUE, TYPES, Document, Schema
+from xtml_grammar.schema.type_names import JSON_TYPE_NAMES, with_json_types
 
 if TYPE_CHECKING:
     from xtml_grammar.schema.references import References
 
 _DRAFT = re.compile(r"json-schema\.org/draft(?:-0([3-7])|/(2019))")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_TYPE_NAMES = (*TYPES, "integer")
 
 
 def _is_schema(value: Any) -> bool:
@@ -44,7 +48,7 @@ def _map_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 
 def _is_type(value: Any) -> bool:
-    return value in _TYPE_NAMES or (_is_names(value) and set(value) <= set(_TYPE_NAMES))
+    return value in JSON_TYPE_NAMES or (_is_names(value) and set(value) <= set(JSON_TYPE_NAMES))
 
 
 # Each kind of value: its check, and the keywords that take it.
@@ -101,11 +105,10 @@ class _Upgrader:
         self.draft = max(4, int(declared[1] or declared[2])) if declared else 2020
         self.draft = 4 if self.draft == 5 else self.draft
         self.references: References | None = None
-        if b'"$ref"' in data or b'Ref"' in data:
+        if b'"$' in data and any(f'"{name}"'.encode() in data for name in _REFERENCES):
             from xtml_grammar.schema import references
 
-            is_dynamic = b'"$dynamicAnchor"' in data or b'"$recursiveAnchor"' in data
-            self.references = references.References(self.source, self.draft, is_dynamic)
+            self.references = references.References(self.source, data, self.draft)
         self.count = 0
         self.known: dict[object, Schema] = {}
         self.pending: list[tuple[Schema, dict[str, Any], Any, int]] = []
@@ -147,7 +150,7 @@ class _Upgrader:
         if self.draft < 2019 and isinstance(source.get("$ref"), str):
             source = {name: source[name] for name in ("$ref", "nullable") if name in source}
         keywords = schema.keywords
-        for written, keyword, value in self.modern_keywords(schema, source):
+        for written, keyword, value in self.modern_keywords(schema, with_json_types(source)):
             kind = _KIND_OF[keyword]
             if written != keyword:
                 schema.renamed += ((keyword, written),)

@@ -1,34 +1,38 @@
-"""What the keywords of one type ask of a value, and how a value of that type can break them."""
+"""What the keywords of one type, such as `maxLength` or `properties`, ask of a value."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from xtml_grammar import ir
-from xtml_grammar.format.lexemes import format_language
+from xtml_grammar.format.lexemes import LOOSE_FORMATS, format_language
 from xtml_grammar.regular.pattern import PatternError, search_language
-from xtml_grammar.relaxation import ADMITS, Origin, Relaxation
-from xtml_grammar.schema.document import IN_PLACE, Schema
+from xtml_grammar.schema.claims import ClaimReader
+from xtml_grammar.schema.document import IN_PLACE, TYPES, Schema
 from xtml_grammar.schema.shapes import (
     ANY,
+    ANY_OF_TYPE,
+    EVERYTHING,
     NONE,
     Array,
-    Claim,
     Contains,
     KeyRule,
     Number,
     Object,
     Shape,
+    Shapes,
     Stance,
     String,
     Term,
+    as_read,
     meet_numbers,
     rational,
     term_of,
 )
 
-_BOUNDS = {
+# For each, whether it is a lower bound and whether it is exclusive.
+BOUNDS = {
     "minimum": (True, False),
     "exclusiveMinimum": (True, True),
     "maximum": (False, False),
@@ -39,36 +43,29 @@ _ANY_STRING = String()
 _ANNOTATING = tuple(keyword for keyword in IN_PLACE if keyword != "not")
 
 
-def _bound(value: int | float, is_low: bool, is_open: bool) -> Number:
-    limit = rational(value)
+def bounded_by(value: int | float, is_low: bool, is_open: bool) -> Number:
+    limit = as_read(value)
     return Number(limit, is_open) if is_low else Number(None, False, limit, is_open)
 
 
-class Keywords:
-    """Reads one claim's own keywords. Whatever it has to leave out goes into `notes`."""
-
-    def __init__(self, claim: Claim, key_language: Callable[[Term], ir.Node]) -> None:
-        self.schema, self.blame = claim.schema, claim.blame
-        self.own = claim.schema.keywords
-        self.notes = list(claim.schema.ignored)
-        self._key_language = key_language
-
-    def relax(self, keyword: str, reason: str) -> None:
-        for pointer, blamed in self.blame or ((self.schema.pointer, self.schema.written(keyword)),):
-            why = f"`{keyword}` under it {reason}" if self.blame else reason
-            self.notes.append(Relaxation(None, pointer, blamed, why, ADMITS))
-
-    def origins(self, role: str, *keywords: str) -> tuple[Origin, ...]:
-        found: tuple[Origin, ...] = ()
-        for keyword in keywords or (role,):
-            if keyword in self.own:
-                if self.blame:
-                    return tuple(Origin(role, *place) for place in self.blame)
-                found += (Origin(role, self.schema.pointer, keyword),)
-        return found
-
-    def term(self, schema: Schema, negated: bool = False) -> Term:
-        return term_of(schema, negated, self.blame)
+class Keywords(ClaimReader):
+    def typed_shapes(self) -> Shapes:
+        """A shape for each type that the schema allows, with that type's keywords applied."""
+        types = self.own.get("type", TYPES)
+        shapes: list[Shape | None] = []
+        for name in dict.fromkeys(types):
+            if name == "string":
+                shapes.append(self.string())
+            elif name == "number" or (name == "integer" and "number" not in types):
+                shapes.append(self.number(name == "integer"))
+            elif name == "object":
+                shapes.append(self.object())
+            elif name == "array":
+                shapes.append(self.array())
+            elif name != "integer":
+                shapes += ANY_OF_TYPE[name]
+        found = tuple(filter(None, shapes))
+        return EVERYTHING if found == EVERYTHING else found
 
     def pattern(self, keyword: str, source: str) -> ir.Node | None:
         try:
@@ -77,10 +74,15 @@ class Keywords:
             self.relax(keyword, str(error))
             return None
 
-    def languages(self) -> list[ir.Node | None]:
+    def languages(self, negated: bool = False) -> list[ir.Node | None]:
+        """Those of `format` and `pattern`, with None for one that can't be used."""
         found: list[ir.Node | None] = []
         if "format" in self.own:
-            found.append(format_language(self.own["format"]))
+            name = self.own["format"]
+            if name in LOOSE_FORMATS:
+                self.relax("format", f"a grammar can't hold all the rules of {name}")
+            # The complement of too wide a language would be too narrow.
+            found.append(None if negated and name in LOOSE_FORMATS else format_language(name))
         if "pattern" in self.own:
             found.append(self.pattern("pattern", self.own["pattern"]))
         return found
@@ -97,11 +99,11 @@ class Keywords:
         return String(language, least, most, None, origins)
 
     def number(self, integer: bool) -> Number | None:
-        parts = [_bound(self.own[k], *_BOUNDS[k]) for k in _BOUNDS if k in self.own]
+        parts = [bounded_by(self.own[k], *BOUNDS[k]) for k in BOUNDS if k in self.own]
         if "multipleOf" in self.own:
             step = rational(self.own["multipleOf"])
             parts.append(Number(step=step, origins=self.origins("multipleOf")))
-        shape: Number | None = Number(step=1 if integer else None)
+        shape: Number | None = Number(step=1 if integer else None, typed_integer=integer)
         for part in parts:
             shape = shape and meet_numbers(shape, part)
         return shape
@@ -136,11 +138,13 @@ class Keywords:
         own = self.own
         fields = tuple((key, self.term(value)) for key, value in own.get("properties", {}).items())
         rules, patterns = self.key_rules(negated=False)
-        stance = Stance("properties" in own and not self.blame)
+        stance = Stance.SILENT
+        if "properties" in own and not self.blame:
+            stance = Stance.DECLARES_PROPERTIES if fields else Stance.EMPTY_PROPERTIES
         if None in patterns or "additionalProperties" in own or "unevaluatedProperties" in own:
             stance = Stance.EXPLICIT
         if "propertyNames" in own:
-            allowed = self._key_language(self.term(own["propertyNames"]))
+            allowed = self.key_language(own["propertyNames"])
             rules.append(KeyRule(ir.complement(allowed), NONE))
         if "unevaluatedProperties" in own:
             rules += self.unevaluated_rule()
@@ -200,72 +204,6 @@ class Keywords:
     @staticmethod
     def evaluates_all(sources: list[dict[str, Any]], others: str, unevaluated: str) -> bool:
         return any(others in s for s in sources) or any(unevaluated in s for s in sources[1:])
-
-    def violations(self) -> Iterator[Shape]:
-        """Shapes that together cover every value that breaks one of the type keywords."""
-        own = self.own
-        for keyword, (is_low, is_open) in _BOUNDS.items():
-            if keyword in own:
-                yield _bound(own[keyword], not is_low, not is_open)
-        if "multipleOf" in own:
-            steps = (rational(own["multipleOf"]),)
-            yield Number(not_steps=steps, origins=self.origins("multipleOf"))
-        for language in self.languages():
-            origins = self.origins("pattern", "pattern", "format")
-            yield String(ir.complement(language) if language else ir.ANY_TEXT, origins=origins)
-        for kind, noun in ((String, "Length"), (Array, "Items"), (Object, "Properties")):
-            low, high = f"min{noun}", f"max{noun}"
-            if own.get(low):
-                yield kind(most=own[low] - 1, origins=self.origins(high, low))
-            if high in own:
-                yield kind(least=own[high] + 1, origins=self.origins(low, high))
-        yield from self.array_violations()
-        yield from self.object_violations()
-
-    def array_violations(self) -> Iterator[Array]:
-        own = self.own
-        prefix = own.get("prefixItems", ())
-        for position, item in enumerate(prefix):
-            yield Array((*[ANY] * position, self.term(item, True)), least=position + 1)
-        if "items" in own:
-            wrong = Contains(self.term(own["items"], True), ANY, len(prefix), 1, None)
-            yield Array(contains=(wrong,), origins=self.origins("contains", "items"))
-        if "contains" in own:
-            origins = self.origins("contains")
-            if own.get("minContains", 1):
-                few = self.contains(0, own.get("minContains", 1) - 1)
-                yield Array(contains=(few,), origins=origins)
-            if "maxContains" in own:
-                yield Array(
-                    contains=(self.contains(own["maxContains"] + 1, None),), origins=origins
-                )
-        for keyword, least in (("uniqueItems", 2), ("unevaluatedItems", 1)):
-            if own.get(keyword):
-                self.relax(keyword, "can't be negated")
-                yield Array(least=least)
-
-    def object_violations(self) -> Iterator[Object]:
-        own = self.own
-        required = own.get("required", ())
-        for key in required:
-            yield Object(((key, NONE),))
-        for key, value in own.get("properties", {}).items():
-            yield Object(((key, self.term(value, True)),), (key,))
-        for key, needed in own.get("dependentRequired", {}).items():
-            yield from (Object(((other, NONE),), (key,)) for other in needed)
-        witnesses, patterns = self.key_rules(negated=True)
-        if "propertyNames" in own:
-            witnesses.append(
-                KeyRule(self._key_language(self.term(own["propertyNames"], True)), ANY)
-            )
-        origins = tuple(Origin("patternProperties", *place) for place in self.blame)
-        for witness in witnesses:
-            if witness.term != NONE and witness.keys is not ir.NOTHING:
-                yield Object(witnesses=(witness,), origins=origins)
-        if "unevaluatedProperties" in own:
-            self.relax("unevaluatedProperties", "can't be negated")
-        if None in patterns or "unevaluatedProperties" in own:
-            yield Object(least=1)
 
 
 def _other_keys(names: Iterable[str], patterns: list[ir.Node | None], term: Term) -> KeyRule:

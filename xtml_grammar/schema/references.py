@@ -16,6 +16,7 @@ _SPECIFICATIONS = {
     2019: jsonschema.DRAFT201909,
     2020: jsonschema.DRAFT202012,
 }
+_ANCHORS = ("$anchor", "$dynamicAnchor")
 _NOWHERE = (exceptions.PointerToNowhere, exceptions.NoSuchAnchor, exceptions.InvalidAnchor)
 # What `referencing` raises on schemas whose keywords have the wrong type.
 _MALFORMED = (AttributeError, TypeError, ValueError, LookupError)
@@ -32,20 +33,24 @@ class Target(NamedTuple):
 
 
 class References:
-    def __init__(self, root: Any, draft: int, is_dynamic: bool) -> None:
+    def __init__(self, root: Any, data: bytes, draft: int) -> None:
+        """`data` is the JSON text of `root`."""
         self._specification = _SPECIFICATIONS[draft]
-        self._is_dynamic = is_dynamic
+        self._is_dynamic = b'"$dynamicAnchor"' in data or b'"$recursiveAnchor"' in data
         self._pointers = _pointers(root)
+        self._id_keyword = "id" if draft == 4 else "$id"
         resource = self._specification.create_resource(root)
         registry: Registry[Any] = Registry().with_resource("", resource)
-        with contextlib.suppress(*_MALFORMED):  # pointers still resolve
-            registry = registry.crawl()
+        if any(f'"{name}"'.encode() in data for name in (self._id_keyword, *_ANCHORS)):
+            with contextlib.suppress(*_MALFORMED):  # pointers still resolve
+                registry = registry.crawl()
         self.root = self.enter(registry.resolver(), root)
 
     def enter(self, resolver: Any, schema: Any) -> Any:
         """The resolver inside a subschema, whose `$id` may set a new base."""
-        with contextlib.suppress(*_MALFORMED):
-            return resolver.in_subresource(self._specification.create_resource(schema))
+        if isinstance(schema, dict) and self._id_keyword in schema:
+            with contextlib.suppress(*_MALFORMED):
+                return resolver.in_subresource(self._specification.create_resource(schema))
         return resolver
 
     def scope(self, resolver: Any) -> tuple[str, ...]:

@@ -1,7 +1,9 @@
 """The normal form: a schema is a union of shapes, each of one JSON type.
 
 A shape is one level deep. What it asks of a member or an item is a term, a conjunction of claims
-that is only normalised when needed, so recursive schemas need no special care.
+that is only normalised when needed, so recursive schemas need no special care. For example,
+`{"type": ["array", "null"], "items": {"$ref": "#"}}` is two shapes: the constant null, and an array
+whose items fit the term "the root schema holds".
 """
 
 from __future__ import annotations
@@ -12,10 +14,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.relaxation import Origin
+from xtml_grammar.relaxation import Origin, Relaxation
 from xtml_grammar.schema.document import FALSE, Schema
 
 Rational = int | Fraction
+# Up to here, every integer is a float too.
+EXACT_FLOATS: int = 2**53
 # The pointers and keywords to list when something under `not`, `if` or `oneOf` is relaxed.
 Blame = tuple[tuple[str, str], ...]
 
@@ -45,7 +49,7 @@ def term_of(schema: Schema, negated: bool = False, blame: Blame = ()) -> Term:
 def both(left: Term, right: Term) -> Term:
     if not left or not right or left == right:
         return left or right
-    claims = {claim[:2]: claim for claim in (*right, *left)}
+    claims = {(claim.number, claim.negated): claim for claim in (*right, *left)}
     if NONE in (left, right) or any((n, not negated) in claims for n, negated in claims):
         return NONE
     return tuple(claims[key] for key in sorted(claims))
@@ -64,6 +68,13 @@ class Number(NamedTuple):
     step: Rational | None = None
     not_steps: tuple[Rational, ...] = ()
     origins: tuple[Origin, ...] = ()
+    # Whether `type` says "integer". In draft 4 that bars `1.0`, which `multipleOf: 1` does not.
+    typed_integer: bool = False
+
+    @property
+    def constant(self) -> Rational | None:
+        """The one value that fits, if the bounds leave only one."""
+        return self.low if self.low == self.high else None
 
 
 class String(NamedTuple):
@@ -109,8 +120,9 @@ class Stance(IntEnum):
     """What an object's schemas say of keys that they don't name. The highest counts."""
 
     SILENT = 0
-    DECLARES_PROPERTIES = 1
-    EXPLICIT = 2
+    EMPTY_PROPERTIES = 1
+    DECLARES_PROPERTIES = 2
+    EXPLICIT = 3
 
 
 class Object(NamedTuple):
@@ -128,8 +140,29 @@ class Object(NamedTuple):
     name_patterns: tuple[ir.Node, ...] = ()
     origins: tuple[Origin, ...] = ()
 
+    def is_closed(self, is_tool_root: bool) -> bool:
+        """Whether `undeclared_keys="forbid"` leaves it only its declared keys.
+
+        Authors write `"properties": {}` for a free-form object, and for a tool without arguments.
+        """
+        if self.stance == Stance.EMPTY_PROPERTIES:
+            return is_tool_root
+        return self.stance == Stance.DECLARES_PROPERTIES
+
 
 Shape = Constant | Number | String | Array | Object
+Shapes = tuple[Shape, ...]
+
+
+class Form(NamedTuple):
+    """The normal form of a term, and where it admits more than the term does."""
+
+    shapes: Shapes
+    notes: tuple[Relaxation, ...] = ()
+    # With no shapes: why not.
+    why: str = "the schema is false"
+
+
 ANY_OF_TYPE: dict[str, tuple[Shape, ...]] = {
     "string": (String(),),
     "number": (Number(),),
@@ -153,6 +186,14 @@ def rational(number: int | float) -> Rational:
     return number if isinstance(number, int) else Fraction(repr(number))
 
 
+def as_read(number: int | float) -> Rational:
+    """A bound or constant as a client compares it, which can differ from how it is written.
+
+    A client reads `1e23` as a float and 10**23 as an exact integer, and finds that one larger.
+    """
+    return int(number) if abs(number) >= EXACT_FLOATS else rational(number)
+
+
 def lower_limit(left: int | None, right: int | None) -> int | None:
     return right if left is None else left if right is None else min(left, right)
 
@@ -166,6 +207,7 @@ def meet_numbers(left: Number, right: Number) -> Number | None:
     if left.step and right.step:
         multiple = math.lcm(left.step.numerator, right.step.numerator)
         step = Fraction(multiple, math.gcd(left.step.denominator, right.step.denominator))
+    typed_integer = left.typed_integer or right.typed_integer
     not_steps = tuple(dict.fromkeys(left.not_steps + right.not_steps))
     if step and any(step % other == 0 for other in not_steps):
         return None
@@ -174,6 +216,6 @@ def meet_numbers(left: Number, right: Number) -> Number | None:
             return None
         if low == high:
             fits = not (step and low % step) and all(low % other for other in not_steps)
-            return Number(low, False, high, False) if fits else None
+            return Number(low=low, high=high, typed_integer=typed_integer) if fits else None
     origins = left.origins + right.origins
-    return Number(low, low_open, high, not high_closed, step, not_steps, origins)
+    return Number(low, low_open, high, not high_closed, step, not_steps, origins, typed_integer)
