@@ -24,6 +24,8 @@ REQUEST = {
         {"role": "tool", "tool_call_id": "c1", "content": "two"},
         {"role": "tool", "tool_call_id": "c0", "content": "one"},
         {"role": "assistant", "content": "Done."},
+        {"role": "user", "content": "Again."},
+        calling(("now", "")),
     ],
 }
 

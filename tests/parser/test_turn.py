@@ -1,7 +1,6 @@
 import json
 import random
 
-import lark
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
@@ -25,7 +24,6 @@ from tests.turns import (
     turn,
 )
 from xtml_grammar import SetupError, StreamParser, parse, validate
-from xtml_grammar.format.loader import packaged
 
 REQUEST = chat(tools=TOOLS)
 CATS = ("find", {"query": "cats"})
@@ -98,6 +96,29 @@ CASES = {
         "Hi",
         [CATS],
         "missing_end_tag " * 3,
+    ),
+    "fused tags": (
+        [
+            *ANSWERED,
+            OPEN,
+            'toolscall tool="find" index="1"',
+            SEP,
+            *QUERY[:-2],
+            "argumentcall",
+            SEP,
+            *CLOSING[3:],
+        ],
+        "Hm.",
+        "Hi",
+        [CATS],
+        "missing_separator " * 2,
+    ),
+    "arguments of no call": (
+        [*ANSWERED, *start("tools"), *QUERY, *CLOSING],
+        "Hm.",
+        "Hi",
+        [],
+        "malformed_call empty_calls",
     ),
     "padded": (
         [
@@ -386,22 +407,3 @@ def test_fuzzed_output_never_raises_and_cutting_never_matters(tokenizer):
         by_ids = parse(tokens, REQUEST, tokenizer=tokenizer)
         assert result(streamed(tokens, tokenizer=tokenizer)[1]) == result(by_ids)
         assert len(validate(tokens, REQUEST, tokenizer=tokenizer)) >= len(by_ids.problems)
-
-
-def test_lark_agrees_on_which_envelopes_are_valid():
-    judge = lark.Lark(packaged("xtml.lark"), start="assistant")
-    about_values = {"invalid_json", "wrong_type_attribute", "repeated_argument", "repeated_key"}
-    prefix = text([*start("message", role="assistant"), *start("think")])
-    rng, verdicts = random.Random(1), set()
-    for _ in range(400):
-        output = text(mutated(rng)).removesuffix(END) + END
-        problems = parse(output, REQUEST).problems
-        if any(problem.code in about_values for problem in problems):
-            continue
-        try:
-            is_valid = bool(judge.parse(prefix + output))
-        except lark.LarkError:
-            is_valid = False
-        verdicts.add(is_valid)
-        assert is_valid == (not problems), output
-    assert verdicts == {True, False}

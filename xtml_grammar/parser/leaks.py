@@ -28,6 +28,9 @@ from xtml_grammar.parser.quoting import Quoting
 from xtml_grammar.parser.scanner import Scanner
 from xtml_grammar.problem import Problem
 
+# The problems with which the machine leaves text out.
+_LOSSES = frozenset({"malformed_call", "invalid_json", "unknown_tag", "after_end"})
+
 
 @dataclass
 class Recovery:
@@ -130,21 +133,24 @@ def _read_block(text: str, start: int, format: Format, found: Recovery) -> int:
     draft = Draft(format, CONTENT)
     machine = TurnMachine(draft, format.channels[format.channels.index(format.channel(CONTENT)) :])
     scanner = Scanner(format, machine, start)
-    at = start
-    # Reading stops at the first text outside a value, so many blocks in a row take linear time.
-    while at < len(text) and not machine.has_lost_text and not _has_text(draft):
+    at, is_clean = start, True
+    # Reading stops at the first fault, so many blocks in a row take linear time.
+    while is_clean and at < len(text):
         marker = format.marker_pattern.match(text, at)
         assert marker
         following = format.marker_pattern.search(text, marker.end())
         last, at = marker.end(), following.start() if following else len(text)
+        known = len(draft.problems)
         scanner.consume(["", marker[0], text[last:at]])
-    if at == len(text):
-        machine.finish(scanner)
-    is_whole = not (machine.has_lost_text or machine.has_cut_call or _has_text(draft))
-    if is_whole:
+        if at == len(text):
+            machine.finish(scanner)
+            found.problems = [problem for problem in draft.problems if problem.tool is not None]
+        codes = (problem.code for problem in draft.problems[known:])
+        is_clean = _LOSSES.isdisjoint(codes) and not _has_text(draft)
+    tags, tail = tag_reader(format), text[last:at]
+    ends_in_prose = scanner.opener and tags.read_end(tail).rest and not tags.begins_name(tail)
+    if is_clean and not machine.has_cut_call and not ends_in_prose:
         found.calls = draft.calls
-    if at == len(text):
-        found.problems = [problem for problem in draft.problems if problem.tool is not None]
     # The text that ended the block may open a quote, so the scan goes on before it.
     return last
 

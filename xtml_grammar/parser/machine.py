@@ -47,17 +47,11 @@ class TurnMachine:
         self._body = (0, 0, prefill.text if prefill else "")
         # Whitespace between tags. It is padding, unless other text follows it.
         self._blank: list[str] = []
-        self._has_reported_rest = self._has_left_out_call = False
+        self._has_reported_rest = False
 
     @property
     def has_ended(self) -> bool:
         return self.state in _AFTER_THE_END
-
-    @property
-    def has_lost_text(self) -> bool:
-        """Whether a broken call was left out, or text after the end."""
-        is_broken = self.call is not None and self.call.is_broken
-        return is_broken or self._has_left_out_call or self._has_reported_rest
 
     def finish(self, scanner: Scanner) -> None:
         cut_tag = scanner.finish()
@@ -217,8 +211,6 @@ class TurnMachine:
             self._report_unclosed(self.format.call, at)
         if self.call.finish(self._in_transcript):
             self.draft.add_call(self.call)
-        else:
-            self._has_left_out_call = True
         self.call = None
 
     def _start_argument(self, tag: Tag | None, at: int, end: int) -> None:
