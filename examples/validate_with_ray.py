@@ -1,6 +1,7 @@
 """Validates logs that are too large for one machine: `python validate_with_ray.py LOGS...`.
 
-Needs `ray[data]`. It joins the cluster that RAY_ADDRESS names, or starts one on this machine.
+The logs are JSON Lines or Parquet. Needs `ray[data]`. It joins the cluster that RAY_ADDRESS names,
+or starts one on this machine.
 """
 
 from __future__ import annotations
@@ -13,7 +14,9 @@ import ray
 
 from xtml_grammar import BatchValidator
 
-verdicts = ray.data.read_text(sys.argv[1:]).map_batches(BatchValidator().__call__, batch_size=1000)
+paths = sys.argv[1:]
+read = ray.data.read_parquet if paths[0].endswith(".parquet") else ray.data.read_text
+verdicts = read(paths).map_batches(BatchValidator(), batch_size=1000)
 lines, problems = Counter[str](), Counter[str]()
 for row in verdicts.select_columns(["status", "codes"]).iter_rows():
     lines[row["status"]] += 1

@@ -8,25 +8,10 @@ import pytest
 from tests.data import ROOT
 from tests.turns import TOOLS, call, chat, ids, text, turn
 from xtml_grammar import chat_template, compile_request, render
-from xtml_grammar.cli.main import main
 
 EXAMPLE = ROOT / "examples/request.json"
 REQUEST = chat(tools=TOOLS)
 GOOD, BAD = turn(call("find", {"query": "a\nb"})), turn(call("\x1b[2J[/red]"))
-
-
-@pytest.fixture
-def xtml(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "request.json").write_text(json.dumps(REQUEST))
-
-    def run(*arguments, **files):
-        for name, content in files.items():
-            data = content if isinstance(content, bytes) else content.encode()
-            (tmp_path / name.replace("_", ".")).write_bytes(data)
-        return main(list(map(str, arguments))), *capsys.readouterr()
-
-    return run
 
 
 def line(output, **more):

@@ -1,6 +1,3 @@
-import json
-import pickle
-
 import pytest
 
 from tests.turns import (
@@ -15,7 +12,7 @@ from tests.turns import (
     tool,
     turn,
 )
-from xtml_grammar import BatchValidator, RequestError, validate
+from xtml_grammar import RequestError, load_format, validate
 
 REQUEST = chat(tools=TOOLS)
 FOUND = call("find", {"query": "cats"})
@@ -98,11 +95,66 @@ def test_nothing_remote_is_fetched():
         validate(text(turn(call("f"))), request)
 
 
-def test_the_batch_function_pickles():
-    lines = [
-        json.dumps({"request": REQUEST, "output": text(o)})
-        for o in (turn(FOUND), turn(call("find")))
+def reply(*choices):
+    def choice(arguments, finish_reason):
+        made = {"id": "c", "type": "function", "function": {"name": "find", "arguments": arguments}}
+        message = {"content": "Hi", "tool_calls": [made] if arguments else None}
+        return {"message": message, "finish_reason": finish_reason}
+
+    return {"choices": [choice(*one) for one in choices]}
+
+
+def test_every_choice_is_checked_with_its_finish_reason():
+    good = '{"query": ""}'
+    output = reply((good, "tool_calls"), ("{}", "tool_calls"), (None, "tool_calls"), (good, "stop"))
+    assert [(p.choice, p.code) for p in validate(output, REQUEST)] == [
+        (1, "missing_required"),
+        (2, "wrong_finish_reason"),
+        (3, "wrong_finish_reason"),
     ]
-    result = pickle.loads(pickle.dumps(BatchValidator()))({"text": [*lines, "", "{"]})
-    assert result["status"] == ["valid", "invalid", "blank", "unusable"]
-    assert result["codes"] == ["", "missing_required", "", ""]
+
+
+def test_allowed_tools():
+    allowed = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "now"}}]}
+    request = REQUEST | {"tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}}
+    assert validate(text(turn(call("now"))), request) == []
+    assert [p.code for p in validate(text(turn(FOUND)), request)] == ["wrong_tool"]
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition", "expected"),
+    [
+        ("regex", "[0-9]+", []),
+        ("regex", "[a-z]+", ["schema_violation"]),
+        ("lark", 'start: "1" start | "2"', []),
+        ("lark", 'start: "2" start | "1"', ["schema_violation"]),
+        ("regex", r"(1)\1", ["unchecked"]),
+    ],
+)
+def test_a_custom_tools_format(syntax, definition, expected):
+    format = {"type": "grammar", "syntax": syntax, "definition": definition}
+    request = {"input": "Go.", "tools": [{"type": "custom", "name": "f", "format": format}]}
+    item = {"type": "custom_tool_call", "call_id": "c", "name": "f", "input": "12"}
+    for output in (text(turn(call("f", {"input": "12"}))), {"output": [item]}):
+        assert [problem.code for problem in validate(output, request)] == expected
+        assert validate(output, request, strict=False) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "good", "bad"),
+    [
+        ("response tools?", "response tools", turn(FOUND), turn(response="Hi")),
+        ("call+", "call", turn(FOUND), turn(FOUND, FOUND)),
+        (
+            "reasoning_content: TEXT?",
+            'reasoning_content: "low" | "high"',
+            turn(FOUND, think="low"),
+            turn(FOUND),
+        ),
+    ],
+)
+def test_an_edited_definition_is_followed(old, new, good, bad, tmp_path):
+    (path := tmp_path / "own.lark").write_text(load_format().source.replace(old, new))
+    assert validate(text(bad), REQUEST) == []
+    assert validate(text(good), REQUEST, format=load_format(path)) == []
+    assert len(validate(text(bad), REQUEST, format=load_format(path))) == 1

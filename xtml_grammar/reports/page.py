@@ -145,7 +145,7 @@ def _chart(
     titles = [*[report.by] * bool(report.groups), ticks, "rate", "interval", unit]
     kinds = [*["group"] * bool(report.groups), "plot", "rate", "number", "number"]
     if last:
-        titles, kinds = [*titles, last], [*kinds, "remark"]
+        titles, kinds = [*titles, last], [*kinds, "aside"]
 
     def line(tag: str, name: Html | str, cells: Sequence[object]) -> Html:
         return element(

@@ -14,7 +14,7 @@ import jsonschema_rs
 
 from xtml_grammar import ir
 from xtml_grammar.caching import weighted
-from xtml_grammar.format.lexemes import FORMATS, format_language
+from xtml_grammar.format.lexemes import LOOSE_FORMATS, format_language
 from xtml_grammar.limits import MAX_PATTERN_LENGTH, MAX_SCHEMA_STEPS, Budget, TooComplex
 from xtml_grammar.regular.automaton import determinize
 from xtml_grammar.regular.measure import measure
@@ -62,22 +62,21 @@ def matcher(keyword: str, source: str | ir.Node) -> Matcher:
     if not isinstance(source, str):
         return _linear(source) or Matcher((), 0, _DETERMINIZING_STEPS)
     if keyword == "format":
-        own = _linear(format_language(source)) if source in FORMATS else None
-        return own or _standard_format(source)
+        return _format(source)
     with suppress(PatternError, RecursionError):
         if found := _linear(search_language(source)):
             return found
     return _backtracking(source)
 
 
-def _linear(language: ir.Node) -> Matcher | None:
+def _linear(language: ir.Node, **keywords: str) -> Matcher | None:
     try:
         measured = measure(language)
         plain = language if measured else determinize(language).machine
         if not plain:
             return None
         regex = f"^{RegexWriter(Budget(MAX_SCHEMA_STEPS)).write(plain)}$"
-        engine = _engine(regex, jsonschema_rs.RegexOptions(**_SIZES))
+        engine = _engine(regex, jsonschema_rs.RegexOptions(**_SIZES), **keywords)
     except (TooComplex, RecursionError, ValueError):
         return None
     size = measured.size if measured else len(regex) // 8
@@ -95,16 +94,14 @@ def _backtracking(pattern: str) -> Matcher:
     return Matcher(engines, 10 * len(pattern), _DETERMINIZING_STEPS)
 
 
-def _standard_format(name: str) -> Matcher:
-    """A format that grammars don't define, such as `regex`."""
-    try:
-        engine = jsonschema_rs.Draft202012Validator(
-            {"format": name}, validate_formats=True, ignore_unknown_formats=False
-        )
-    except ValueError:
-        return Matcher((), 0, 0)
-    return Matcher((engine,), 1000, 200)
+def _format(name: str) -> Matcher:
+    # Grammars know only the outline of a format such as `regex`; jsonschema-rs checks the rest.
+    more = {"format": name} if name in LOOSE_FORMATS else {}
+    return _linear(format_language(name), **more) or Matcher((), 0, 0)
 
 
-def _engine(regex: str, options: Any) -> Any:
-    return jsonschema_rs.Draft202012Validator({"pattern": regex}, pattern_options=options)
+def _engine(regex: str, options: Any, **keywords: str) -> Any:
+    schema = {"pattern": regex, **keywords}
+    return jsonschema_rs.Draft202012Validator(
+        schema, pattern_options=options, validate_formats=True
+    )

@@ -119,5 +119,5 @@ def _decode_request(raw: msgspec.Raw | str | bytes) -> Any:
     except msgspec.ValidationError:
         return _decode(raw)
     # Tools repeat from line to line. Left as bytes, they are found in a cache without being read.
-    keeps = "tools" if memoryview(fields.get("tools", b""))[:1] == b"PENDING" else None
+    keeps = "tools" if memoryview(fields.get("tools", b""))[:1] == b"[" else None
     return {name: value if name == keeps else _decode(value) for name, value in fields.items()}

@@ -12,7 +12,7 @@ from xtml_grammar.limits import MAX_VALIDATION_STEPS, Budget
 from xtml_grammar.options import Options
 from xtml_grammar.parser import Call, Turn
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Answer, Request
+from xtml_grammar.request import Answer, Request, Tool
 from xtml_grammar.validator.schema import checker
 
 # The compile options that change what is valid, with the validator's default for each. A grammar
@@ -84,6 +84,8 @@ class Rules:
                 code, path, message, expected = violation
                 position = call.positions.get(str(path[0]), at) if path else at
                 problems.append(Problem(code, position, message, expected, name, violation.pointer))
+        if tool.input_format and isinstance(call.values.get("input"), str):
+            problems += _check_input(call, tool)
         return problems
 
     def check_turn(self, turn: Turn, request: Request, end: int, is_whole: bool) -> list[Problem]:
@@ -124,3 +126,13 @@ class Rules:
         ):
             code, _, message, expected = violation
             yield Problem(code, at, message, expected, None, violation.pointer)
+
+
+def _check_input(call: Call, tool: Tool) -> Iterator[Problem]:
+    """A custom tool's input, against its regex or its Lark grammar."""
+    from xtml_grammar.compiler.custom_matching import input_fault
+
+    if fault := input_fault(tool, call.values["input"]):
+        code = "schema_violation" if fault.checked else "unchecked"
+        at = call.positions.get("input", call.position)
+        yield Problem(code, at, fault.reason, "input in the tool's format", call.name, "/input")

@@ -84,7 +84,7 @@ class _Declarations:
 def _block_problems(calls: list[Call]) -> Iterator[Problem]:
     """A transcript keeps a JSON block as it is; here it has to be an object."""
     for call in calls:
-        if call.is_unsplit:
+        if not (call.positions or call.values):
             known = len(call.problems)
             call.adopt(call.arguments)
             yield from call.problems[known:]

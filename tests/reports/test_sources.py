@@ -1,0 +1,123 @@
+"""However a log is kept, it gives the same result, and is never held in memory."""
+
+import gzip
+import json
+import random
+import tracemalloc
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from tests.turns import TOOLS, call, chat, text, turn
+from xtml_grammar import XtmlError
+from xtml_grammar.reports import sources
+from xtml_grammar.reports.validation import validate_log
+
+REQUEST = chat(tools=TOOLS)
+OUTPUTS = [turn(call("find", {"query": '"}], {é\\'})), turn(call("find")), turn(call("drop"))]
+RECORDS = [{"id": n, "request": REQUEST, "output": text(OUTPUTS[n % 3])} for n in range(30)]
+
+
+def lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def parquet(rows):
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), sink, row_group_size=1000)
+    return sink.getvalue().to_pybytes()
+
+
+def as_windows_saves(rows):
+    return (
+        ("\ufeff" + json.dumps(rows, indent=2, ensure_ascii=False)).replace("\n", "\r\n").encode()
+    )
+
+
+WRITERS = {
+    "log.jsonl": lines,
+    "log.json": lambda rows: json.dumps(rows).encode(),
+    "windows.JSON": as_windows_saves,
+    "nan.json.gz": lambda rows: gzip.compress(
+        json.dumps([row | {"score": float("nan")} for row in rows]).encode()
+    ),
+    "structs.parquet": parquet,
+    "texts.parquet": lambda rows: parquet(
+        [r | {"request": json.dumps(r["request"])} for r in rows]
+    ),
+}
+
+
+@pytest.mark.parametrize("chunk", [7, 256_000])
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_form_gives_the_same_rates(name, chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_CHUNK_BYTES", chunk)
+    (path := tmp_path / name).write_bytes(WRITERS[name](RECORDS))
+    report = validate_log(path)
+    assert report.total.turns == (10, 30)
+    assert report.as_dict() == validate_log(RECORDS).as_dict()
+    assert report.total.examples["undeclared_tool"][0].place == {"line": 3, "id": 2}
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.json", "texts.parquet"])
+def test_rows_stream(name, tmp_path):
+    (path := tmp_path / name).write_bytes(WRITERS[name](RECORDS * 400))
+    tracemalloc.start()
+    count = sum(1 for _ in sources.read_rows(str(path)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 12_000 and peak < len(lines(RECORDS)) * 400 / 4
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", json.dumps(RECORDS)[:-30], "record 30 is cut off"),
+        ("a.json", json.dumps(RECORDS)[:-1], "after record 30"),
+        ("a.json", json.dumps(RECORDS) * 2, "after record 30"),
+        ("a.parquet", "PAR1", "Parquet"),
+        ("a.jsonl", "\n", "has no lines"),
+    ],
+    ids=range(5),
+)
+def test_a_broken_file_names_its_fault(name, content, cause, tmp_path):
+    (path := tmp_path / name).write_text(content)
+    with pytest.raises(XtmlError, match=cause):
+        validate_log(path)
+
+
+def asked(n):
+    named = chat(tools=[TOOLS[n % 2]], model=f"m{n % 2}")
+    return {"custom_id": f"r{n}", "method": "POST", "url": "/v1/chat/completions", "body": named}
+
+
+def answered(n):
+    function = {"name": TOOLS[n % 2]["function"]["name"], "arguments": '{"query": ""}'}
+    message = {"role": "assistant", "tool_calls": [{"id": "c", "function": function}]}
+    body = {"choices": [{"message": message, "finish_reason": "tool_calls"}]}
+    response = {"status_code": 200, "body": body}
+    return {"id": f"batch_{n}", "custom_id": f"r{n}", "response": response, "error": None}
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "nan.json.gz", "structs.parquet"])
+def test_a_batch_is_joined_in_any_order(name, tmp_path):
+    results = [answered(n) for n in range(20)]
+    random.Random(0).shuffle(results)
+    limited = {"status_code": 429, "body": {"error": {"message": "Slow down."}}}
+    results += [answered(20) | {"response": limited}, answered(99)]
+    results += [answered(21) | {"response": None, "error": {"message": "Expired."}}]
+    (inputs := tmp_path / name).write_bytes(WRITERS[name]([asked(n) for n in range(25)]))
+    (output := tmp_path / "out.jsonl").write_bytes(lines(results))
+    report = validate_log(output, requests=inputs, by="model")
+    assert [group.turns for group in report.compared.values()] == [(10, 10), (10, 10)]
+    assert report.unanswered == 3
+    errors = {error["custom_id"]: error["error"] for error in report.errors}
+    assert "Slow down." in errors["r20"] and "Expired." in errors["r21"]
+    assert "is not in" in errors["r99"]
+
+
+def test_a_repeated_custom_id_is_refused(tmp_path):
+    (inputs := tmp_path / "in.jsonl").write_bytes(lines([asked(0), asked(1), asked(0)]))
+    with pytest.raises(XtmlError, match="line 3 repeats a custom_id"):
+        validate_log([answered(0)], requests=inputs)
