@@ -1,15 +1,26 @@
 import base64
+import gc
 import itertools
 import json
 import random
+import weakref
 
+import numpy
 import pytest
 import tokenizers
 
 from tests.data import needs
 from tests.engines import Judge
 from tests.turns import CLOSE, END, OPEN, SEP, TOOLS, call, chat, turn
-from xtml_grammar import SetupError, Tokenizer
+from xtml_grammar import (
+    SetupError,
+    StreamParser,
+    Tokenizer,
+    compile_request,
+    parse,
+    render,
+    validate,
+)
 from xtml_grammar.tokenizer.tokenizer import _cut_runs
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -71,6 +82,33 @@ def test_a_hugging_face_tokenizer_with_markers_at_any_ids(engine, kind):
     judge = Judge(chat(tools=TOOLS), engine, tokenizer)
     assert judge.accepts(turn(call("find", {"query": "naïve 🙂", "limit": 3})))
     assert not judge.accepts(turn(think=["a", SEP]))
+
+
+def test_a_discarded_tokenizer_is_freed(tmp_path):
+    tokenizer = Tokenizer.from_file(write_ranks(tmp_path / "ranks"))
+    request = chat(tools=TOOLS)
+    validate(render(request).token_ids(tokenizer), request, tokenizer=tokenizer)
+    StreamParser(request, tokenizer=tokenizer).feed([97])
+    compile_request(request, tokenizer=tokenizer)
+    reference = weakref.ref(tokenizer)
+    del tokenizer
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"), [("moonshotai/Kimi-K3", "from_pretrained"), (object(), "from_huggingface")]
+)
+def test_what_is_no_tokenizer_is_refused_with_advice(given, advice):
+    with pytest.raises(SetupError, match=advice):
+        parse([97], tokenizer=given)
+
+
+def test_decode_takes_arrays_and_refuses_unknown_ids(tokenizer):
+    assert tokenizer.decode(numpy.array(tokenizer.encode("naïve"))) == "naïve"
+    for unknown in (10**7, -1):
+        with pytest.raises(SetupError, match=f"{unknown} is outside the vocabulary"):
+            tokenizer.decode([97, unknown])
 
 
 def test_long_runs_are_cut_every_so_many_characters():

@@ -125,6 +125,12 @@ def test_a_call_that_was_cut_is_left_out(reply):
     assert parsed.problems[-1].code == "truncated"
 
 
+def test_a_call_without_a_name_is_the_models_fault():
+    nameless = {"id": "c0", "type": "function", "function": {"name": "", "arguments": "{}"}}
+    parsed = parse(choice("tool_calls", tool_calls=[nameless, function()]), REQUEST)
+    assert result(parsed) == ("", "", [CATS], "malformed_call")
+
+
 def test_every_choice_is_read_and_its_finish_reason_checked():
     reply = completion(
         CHOICE, choice("stop", tool_calls=[function()]), choice("tool_calls", content="Hi")
@@ -143,6 +149,7 @@ def test_every_choice_is_read_and_its_finish_reason_checked():
         ({"choices": []}, "must hold a choice"),
         ({"choices": [{"delta": {"content": "a"}}]}, "chunk of a stream"),
         ({"error": {"message": "overloaded"}}, "overloaded"),
+        ({"role": "user", "content": "Go."}, "has the role 'user'"),
         ({"answer": 1}, "must be a reply"),
     ],
 )
@@ -189,6 +196,7 @@ def test_quoted_markup_is_text(content):
         f"Hi{BLOCK}{CLOSE}message comes last.",
         f"Use {OPEN} to start, and {SEP} to end.",
         f"The stop token is {END}",
+        f"After {CLOSE}think{SEP} comes the answer.",
         'Hitoolscall tool="find" index="1"argument key="query" type="string"catsargumentcall',
     ],
 )

@@ -65,15 +65,14 @@ def recover(text: str, own_field: str, format: Format, may_hold_reasoning: bool)
         (format.markers.close, format.channel(REASONING).tag),
         (format.markers.open, format.channel(CONTENT).tag),
     }
-    seam = next((run for run in runs if seam_tags.intersection(run.tags)), None)
+    seams = (run for run in runs if seam_tags.intersection(run.tags) and not _is_word(run, text))
+    seam = next(seams, None)
     if seam and own_field == CONTENT:
-        # A sentence may name one of these tags, and a last tag must not empty the answer.
+        # Text before it becomes reasoning, and a stray last tag must not empty the answer.
         is_complete = seam_tags.issubset(seam.tags)
         is_followed = seam.end < end or bool(found.calls)
-        if not (is_complete and is_followed) and not (
-            may_hold_reasoning and (is_complete or is_followed)
-        ):
-            seam = None
+        is_seam = (any if may_hold_reasoning else all)((is_complete, is_followed))
+        seam = seam if is_seam else None
     answer_end = (format.markers.close, format.channel(CONTENT).tag)
     if seam:
         found.reasoning, found.content = text[start : seam.start], text[seam.end : end]
@@ -85,10 +84,14 @@ def recover(text: str, own_field: str, format: Format, may_hold_reasoning: bool)
     return found
 
 
+def _is_word(run: _Run, text: str) -> bool:
+    """A single tag after a space is a word of a sentence."""
+    return len(run.tags) == 1 and text.endswith(" ", 0, run.start)
+
+
 def _is_trailing(run: _Run, text: str, block_start: int) -> bool:
-    """A single tag after a space is the last word of a sentence, unless calls follow it."""
-    is_word = len(run.tags) == 1 and text[: run.start].endswith(" ") and block_start == len(text)
-    return not is_word and not text[run.end : block_start].strip()
+    has_block = block_start < len(text)
+    return not text[run.end : block_start].strip() and (has_block or not _is_word(run, text))
 
 
 def _scan(text: str, format: Format, found: Recovery) -> tuple[list[_Run], int]:

@@ -6,13 +6,16 @@ from typing import Any
 
 from xtml_grammar import jsontext
 from xtml_grammar.caching import bounded
+from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.parser.channels import body_problems, count_problems
 from xtml_grammar.parser.draft import Draft
 from xtml_grammar.parser.leaks import Recovery, recover
 from xtml_grammar.parser.result import Turn, turn_of, written_answer
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Request, past_calls
+from xtml_grammar.request import PastCall, Request, past_calls
+from xtml_grammar.request.calls import read_call
+from xtml_grammar.request.fields import read_objects
 from xtml_grammar.request.parts import joined_text
 
 _PLACE = "output"
@@ -101,7 +104,7 @@ def _add_calls(
 ) -> int:
     """Adds the calls that the provider parsed, and counts them."""
     leaked = {(call.name, jsontext.spaced(call.values)): call for call in draft.calls}
-    given = past_calls(message, _PLACE)
+    given = _given_calls(message)
     for past in given:
         call = draft.begin_call(past.name, at)
         call.id = past.id or call.id
@@ -111,9 +114,10 @@ def _add_calls(
         if past.id in unfinished or (may_be_cut and not unfinished):
             call.spoil(at, "it is cut off", "its end")
             continue
-        call.adopt(
-            (text if text.strip() else "{}") if isinstance(text, str) else jsontext.spaced(text)
-        )
+        if not past.name:
+            call.spoil(at, "it names no tool", "a tool's name")
+            continue
+        call.adopt(_arguments_text(past))
         if call.is_broken:
             continue
         # A provider may both parse a block and leave it in the text. The call must run once.
@@ -123,6 +127,27 @@ def _add_calls(
         else:
             draft.add_call(call)
     return len(given)
+
+
+def _given_calls(message: dict[str, Any]) -> list[PastCall]:
+    """A request may not hold a call without a name, but in a reply that is the model's fault."""
+    if not message.get(CALLS):
+        return past_calls(message, _PLACE)
+    calls = []
+    for entry, place in read_objects(message[CALLS], f"{_PLACE}.{CALLS}"):
+        function = entry.get("function")
+        is_nameless = isinstance(function, dict) and not function.get("name")
+        calls.append(PastCall(None, "", "{}", place) if is_nameless else read_call(entry, place))
+    return calls
+
+
+def _arguments_text(call: PastCall) -> str:
+    if isinstance(call.arguments, str):
+        return call.arguments if call.arguments.strip() else "{}"
+    try:
+        return jsontext.spaced(call.arguments)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(call.place, f"is not JSON: {error}") from None
 
 
 def _check_channels(texts: dict[str, str], draft: Draft, request: Request, end: int) -> None:

@@ -10,7 +10,7 @@ from xtml_grammar.format.definition import CALLS, CONTENT, REASONING
 from xtml_grammar.request import anthropic, read_object, responses
 
 _PLACE = "output"
-_MESSAGE_FIELDS = frozenset({"role", CONTENT, REASONING, CALLS, "function_call"})
+_MESSAGE_FIELDS = frozenset({"role", CONTENT, REASONING, "reasoning", CALLS, "function_call"})
 _BLOCKS_OF_BOTH_APIS = ("text", "refusal", "output_text")
 _FINISH_REASONS = {
     **dict.fromkeys(("stop", "end_turn", "stop_sequence"), "stop"),
@@ -53,8 +53,10 @@ def read_choices(output: Any) -> Iterator[Choice]:
             yield _chat_choice(read_object(choice, place), place)
     elif isinstance(reply.get("output"), list | tuple):
         yield _responses_choice(reply)
-    elif reply.get("type") in ("function_call", "custom_tool_call"):
+    elif (reply.get("type") == "message" and "status" in reply) or "call_id" in reply:
         yield _responses_choice({"output": [reply]})
+    elif reply.get("type") == "tool_use":
+        yield _anthropic_choice({CONTENT: [reply]})
     elif _is_anthropic(reply):
         yield _anthropic_choice(reply)
     else:
@@ -88,6 +90,8 @@ def _chat_choice(choice: dict[str, Any], place: str) -> Choice:
             raise RequestError(place, f"is an error and no reply: {brief(choice['error'])}")
         expected = "a reply of Chat Completions, Responses or Anthropic's Messages"
         raise RequestError(place, f"must be {expected}, not {brief(choice)}")
+    if message.get("role") not in (None, "assistant"):
+        raise RequestError(place, f"has the role {brief(message['role'])}, not 'assistant'")
     return Choice(message, finish_reason)
 
 
