@@ -11,7 +11,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -44,7 +44,7 @@ class BatchInput:
         self._index = stack.enter_context(closing(sqlite3.connect("")))
         # Only a plain file can be read again at a place. Any other is copied as it is indexed.
         self._is_plain = os.path.isfile(path) and is_lines(path) and path[-3:].lower() != ".gz"
-        self._file = stack.enter_context(
+        self._file: IO[bytes] = stack.enter_context(
             open(path, "rb") if self._is_plain else tempfile.TemporaryFile()  # noqa: SIM115
         )
         self._number = 0

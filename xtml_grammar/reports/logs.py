@@ -11,8 +11,8 @@ from xtml_grammar.errors import SetupError, XtmlError, brief
 from xtml_grammar.reports.sources import Row, read_rows
 from xtml_grammar.validator.batch import plain_cell
 from xtml_grammar.validator.records import (
+    COLUMNS,
     ID_FIELDS,
-    OUTPUT_FIELDS,
     Record,
     batch_request,
     read_fields,
@@ -25,6 +25,8 @@ _BATCH_BYTES, _BATCH_ROWS = 2_000_000, 2000
 class Line(NamedTuple):
     number: int
     entry: Any
+    # The fields that are needed of it.
+    columns: tuple[str, ...]
     # Its line of a batch's input file, or why it has none.
     joined: bytes | XtmlError | None = None
 
@@ -32,16 +34,16 @@ class Line(NamedTuple):
         """The objects that hold its fields, and its record. Its ids are added to `place`."""
         holders: list[Any] = []
         try:
-            if not isinstance(self.entry, str | bytes | Mapping):
+            if not isinstance(self.entry, (bytes, str, Mapping)):
                 raise XtmlError("line", f"must be text or a record, not {brief(self.entry)}")
-            holders.append(fields := read_fields(self.entry))
+            holders.append(fields := read_fields(self.entry, self.columns))
             for name in ID_FIELDS:
                 if fields.get(name) is not None:
                     place[name] = fields[name]
             if isinstance(self.joined, XtmlError):
                 return holders, self.joined
             if self.joined:
-                holders.append(asked := read_fields(self.joined))
+                holders.append(asked := read_fields(self.joined, self.columns))
                 request = batch_request(asked)
             holders.append(fields.get("request") or request)
             record = read_record(fields, request)
@@ -66,8 +68,7 @@ class Logs:
     ) -> None:
         self.sources = sources
         self._requests = requests
-        self._columns = ("request", "error", "result", *ID_FIELDS, *OUTPUT_FIELDS)
-        self._columns += (column, column.split(".")[0]) if column else ()
+        self._columns = (*COLUMNS, column, column.split(".")[0]) if column else COLUMNS
         self.unanswered = 0
         # Why a file could not be read to its end. What was read of it still counts.
         self.read_error: XtmlError | None = None
@@ -88,7 +89,7 @@ class Logs:
                         size += entry_size + len(joined or b"")
                     except XtmlError as error:
                         joined, size = error, size + entry_size
-                    lines.append(Line(number, entry, joined))
+                    lines.append(Line(number, entry, self._columns, joined))
                     if size >= _BATCH_BYTES or len(lines) == _BATCH_ROWS:
                         yield Batch(name, lines, (done + share) / len(self.sources))
                         lines, size = [], 0

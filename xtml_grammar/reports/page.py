@@ -154,7 +154,7 @@ def _chart(
 
     bodies = []
     for name, bars in rows:
-        lines = []
+        lines: list[Html] = []
         for bar in bars:
             first = "" if lines else element("td", name, kind="name", rowspan=len(bars))
             cells = [*[bar.group] * bool(report.groups), _plot(bar, end), *rate_text(bar.rate)]

@@ -72,7 +72,7 @@ def is_lines(path: str) -> bool:
 def opened(path: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """The file as stored, and its content."""
     try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as stored:
+        with open(0 if path == "-" else path, "rb", _CHUNK_BYTES, closefd=path != "-") as stored:
             is_packed = path.lower().endswith(".gz")
             yield stored, gzip.GzipFile(fileobj=stored) if is_packed else stored  # type: ignore[misc]
     except UnicodeDecodeError as error:

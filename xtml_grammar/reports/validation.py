@@ -122,7 +122,7 @@ def validate_log(
         raise SetupError("by", f"must be a field's name, not {brief(by)}")
     if type(jobs) is not int or jobs < 0:
         raise SetupError("jobs", f"must be a number of processes, or 0 for all; not {brief(jobs)}")
-    logs = Logs(_named(log), requests and os.fspath(requests), by)
+    logs = Logs(_named(log), os.fspath(requests) if requests else None, by)
     run = Run(BatchValidator(request, **settings), by, len(logs.sources) > 1)
     report = run.new_report(logs)
     for _ in run.results(logs, report, jobs):

@@ -73,7 +73,7 @@ class BatchValidator:
         """What all records share. A fault here is raised, since it is no record's own."""
         given = self.tokenizer
         is_name = isinstance(given, str | os.PathLike | None)
-        names = (self.definition, self.profile, given if is_name else None)
+        names: tuple[Any, ...] = (self.definition, self.profile, given if is_name else None)
         format, tokenizer = load(
             *(os.fspath(n) if isinstance(n, os.PathLike) else n for n in names)
         )

@@ -52,7 +52,7 @@ def judge(
         turns = parse_choices(output, request, tokenizer=tokenizer)
     rules, judgements = Rules(options), []
     for choice, turn in enumerate(turns):
-        found, calls = judge_turn(turn, request, rules, len(turn.text), not turn.problems)
+        found, calls = judge_turn(turn, request, rules, None, not turn.problems)
         found[:0] = turn.problems
         if options.thinking_budget is not None:
             found += _check_budget(output, turn, tokenizer, options.thinking_budget)
@@ -64,7 +64,7 @@ def judge(
 
 
 def judge_turn(
-    turn: Turn, request: Request, rules: Rules, end: int, is_whole: bool
+    turn: Turn, request: Request, rules: Rules, end: int | None, is_whole: bool
 ) -> tuple[list[Problem], list[tuple[Call, list[Problem]]]]:
     """The problems that the parser has not reported, and each call with all of its own."""
     found, calls = rules.check_turn(turn, request, end, is_whole), []

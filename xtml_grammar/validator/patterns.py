@@ -22,7 +22,7 @@ from xtml_grammar.regular.pattern import PatternError, search_language
 from xtml_grammar.regular.syntax import RegexWriter
 
 _CACHE_BYTES = 64_000_000
-_SIZES = {"size_limit": 32_000_000, "dfa_size_limit": 500_000}
+_SIZES: dict[str, Any] = {"size_limit": 32_000_000, "dfa_size_limit": 500_000}
 # Most strings need few backtracks, and should not be charged for the most that any may take.
 _BACKTRACK_LIMITS = (300, 10_000, 1_000_000)
 _DETERMINIZING_STEPS = 20_000

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
 from xtml_grammar import jsontext
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError, XtmlError, brief
 
 OUTPUT_FIELDS = ("output", "response")
 ID_FIELDS = ("id", "custom_id", "request_id")
+_REQUEST_FIELDS = ("body", "params", "request")
+# Every field that reading a record looks at.
+COLUMNS: tuple[str, ...] = (*OUTPUT_FIELDS, *ID_FIELDS, *_REQUEST_FIELDS, "error", "result")
+COLUMNS += ("choices", "object", "type")
 # A line as it was read, or a row.
 Entry = str | bytes | Mapping[str, Any]
 
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_Members = dict[str, msgspec.Raw]
+_members = msgspec.json.Decoder(_Members).decode
 _decode = msgspec.json.decode
 
 
@@ -25,10 +31,11 @@ class Record(NamedTuple):
     output: Any
 
 
-def read_fields(entry: Entry) -> Mapping[str, Any]:
+def read_fields(entry: Entry, columns: tuple[str, ...] = COLUMNS) -> Mapping[str, Any]:
+    """Fields that `columns` does not name may be left out."""
     if not isinstance(entry, str | bytes):
         return entry
-    fields = jsontext.read_line(entry, _decode_line)
+    fields = jsontext.read_line(entry, _line_decoder(columns))
     if not isinstance(fields, dict):
         raise XtmlError("line", f"is no JSON object, but {brief(fields)}")
     return fields
@@ -38,7 +45,8 @@ def read_record(fields: Mapping[str, Any], request: Any = None) -> Record:
     """`request` stands in where the record has none."""
     if _is_reply(fields):
         return Record(request, fields)
-    output = next((fields[name] for name in OUTPUT_FIELDS if fields.get(name) is not None), None)
+    output = fields.get("output")
+    output = fields.get("response") if output is None else output
     if "custom_id" in fields:
         output = _batch_reply(fields, output)
     if output is None:
@@ -68,9 +76,6 @@ def batch_request(fields: Mapping[str, Any]) -> Any:
     return next((fields[name] for name in _REQUEST_FIELDS if fields.get(name) is not None), None)
 
 
-_REQUEST_FIELDS = ("body", "params", "request")
-
-
 def _is_reply(fields: Mapping[str, Any]) -> bool:
     """A reply of the Responses API has an `output` too, but is no record."""
     if fields.get("request") is not None:
@@ -96,28 +101,34 @@ def _batch_reply(fields: Mapping[str, Any], output: Any) -> Any:
     return output
 
 
-def _decode_line(line: str | bytes) -> Any:
-    try:
-        return {
-            name: _decode_request(raw) if name in _REQUEST_FIELDS else _decode(raw)
-            for name, raw in _members(line).items()
-        }
-    except ValueError:  # it may be JSON as clients write it, with a NaN or half an emoji
+@bounded(16)
+def _line_decoder(columns: tuple[str, ...]) -> Callable[[str | bytes], Any]:
+    """It skips the fields that no one asks for, and reads a request's members in the same pass."""
+    kinds = dict.fromkeys(columns, Any) | dict.fromkeys(_REQUEST_FIELDS, _Members | str | None)
+    decode = msgspec.json.Decoder(TypedDict("Line", kinds, total=False)).decode  # type: ignore[operator]
+
+    def decode_line(line: str | bytes) -> Any:
+        try:
+            fields = decode(line)
+            for name in _REQUEST_FIELDS:
+                if type(fields.get(name)) is dict:
+                    fields[name] = _decode_members(fields[name])
+            if not _is_reply(fields):
+                return fields
+        except ValueError:  # it may have another shape, or a NaN or half an emoji
+            pass
         return jsontext.parse(line)
+
+    return decode_line
 
 
 def _request(text: str | bytes) -> Any:
     try:
-        return _decode_request(text)
+        return _decode_members(_members(text))
     except ValueError:
         return jsontext.parse(text)
 
 
-def _decode_request(raw: msgspec.Raw | str | bytes) -> Any:
-    try:
-        fields = _members(raw)
-    except msgspec.ValidationError:
-        return _decode(raw)
+def _decode_members(request: _Members) -> dict[str, Any]:
     # Tools repeat from line to line. Left as bytes, they are found in a cache without being read.
-    keeps = "tools" if memoryview(fields.get("tools", b""))[:1] == b"[" else None
-    return {name: value if name == keeps else _decode(value) for name, value in fields.items()}
+    return {name: raw if name == "tools" else _decode(raw) for name, raw in request.items()}

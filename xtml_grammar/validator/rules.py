@@ -88,14 +88,19 @@ class Rules:
             problems += _check_input(call, tool)
         return problems
 
-    def check_turn(self, turn: Turn, request: Request, end: int, is_whole: bool) -> list[Problem]:
-        """All but the calls. `is_whole` says that the parser had nothing to repair or leave out."""
+    def check_turn(
+        self, turn: Turn, request: Request, end: int | None, is_whole: bool
+    ) -> list[Problem]:
+        """All but the calls. `end` is where a missing call is shown, if not at the text's end.
+
+        `is_whole` says that the parser had nothing to repair or leave out.
+        """
         problems = []
         options, prefill = self._options, request.prefill
         written = prefill.text if prefill and prefill.field == CONTENT else ""
         answer = written + turn.message[CONTENT]
         if request.tool_choice == "required" and not turn.calls:
-            expected = "a call, as tool_choice says"
+            end, expected = len(turn.text) if end is None else end, "a call, as tool_choice says"
             problems.append(Problem("call_required", end, "there is no call", expected))
         if request.answer:
             beside_calls = options.response_beside_calls
