@@ -1,92 +1,172 @@
-"""The definition is the single source of the envelope."""
+"""What a definition may say, and how each refusal tells its author where and what to change."""
+
+import re
+from pathlib import Path
 
 import pytest
-from transformers.utils.chat_template_utils import render_jinja_template
 
 from tests.engines import ENGINES, Judge
-from tests.turns import END, TOOLS, argument, call, chat, element, end, start, text, turn
-from xtml_grammar import DefinitionError, chat_template, load_format, parse, render, validate
-from xtml_grammar.format.loader import packaged
+from tests.format.edits import HONOURED, REFUSED, SOURCE, edited, notes
+from tests.turns import END, TOOLS, answer_request, call, chat, element, end, start, turn
+from xtml_grammar import (
+    DefinitionError,
+    RequestError,
+    SetupError,
+    chat_template,
+    compile_request,
+    load_format,
+    parse,
+    render,
+)
 
-SOURCE = packaged("xtml.lark")
-
-
-@pytest.fixture(scope="module")
-def changed(tmp_path_factory):
-    source = SOURCE.replace('"think"', '"ponder"').replace('"call"', '"invoke"')
-    source = source.replace('attribute{"key"', 'attribute{"param"')
-    source = source.replace("response tools?", "response notes? tools?")
-    source += 'notes: OPEN "notes" SEP summary close{"notes"}\nsummary: TEXT?\n'
-    path = tmp_path_factory.mktemp("format") / "changed.lark"
-    path.write_bytes(b"\xef\xbb\xbf" + source.replace("\n", "\r\n").encode())
-    return load_format(path)
-
-
-QUERY = element("argument", "cats", param="query", type="string")
-OUTPUT = [
-    *[
-        "Hm.",
-        *end("ponder"),
-        *start("response"),
-        "Hi",
-        *end("response"),
-        *element("notes", "Brief"),
-    ],
-    *[*element("tools", *element("invoke", *QUERY, tool="find", index=1)), *end("message"), END],
-]
+RELEASED = Path(__file__).parent / "released"
+NO_THINKING = {"thinking": {"type": "disabled"}}
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_grammars_follow_a_changed_definition(changed, engine):
-    judge = Judge(chat(tools=TOOLS), engine, format=changed)
-    assert judge.accepts(OUTPUT)
-    assert judge.accepts(["", *end("ponder"), *element("response", "x"), *end("message"), END])
-    assert not judge.accepts(turn(call("find", argument("query", "cats"))))
+@pytest.fixture
+def load(tmp_path):
+    def load(*changes, source=SOURCE):
+        (path := tmp_path / "edited.lark").write_text(edited(*changes, source=source))
+        return load_format(path)
+
+    return load
 
 
-def test_parser_renderer_and_template_follow_it(changed):
-    request = chat(tools=TOOLS)
-    assert validate(text(OUTPUT), request, format=changed) == []
-    message = parse(text(OUTPUT), request, format=changed).message
-    assert (message["reasoning_content"], message["summary"]) == ("Hm.", "Brief")
-    message["tool_calls"][0]["function"]["arguments"] = {"query": "cats"}
-    rendered = render({"messages": [message]}, format=changed, generation_prefix=False).text
-    assert rendered.endswith(text([*start("ponder"), *OUTPUT]))
-    assert render_jinja_template([[message]], chat_template=chat_template(changed))[0] == [rendered]
+@pytest.mark.parametrize("case", REFUSED, ids=lambda case: f"{case[0]}-{case[1]}")
+def test_a_refusal_gives_the_line_and_what_is_allowed(case, load):
+    rule, advice, *changes = case
+    with pytest.raises(DefinitionError) as refusal:
+        load(*changes)
+    assert refusal.value.field == rule
+    assert advice in refusal.value.reason
+    number = int(re.match(r"line (\d+): ", refusal.value.reason)[1])
+    line = edited(*changes).splitlines()[number - 1]
+    assert line not in SOURCE.splitlines() if rule == "syntax" else re.match(rf"{rule}\b", line)
+
+
+def test_the_first_release_still_loads():
+    released = load_format(RELEASED / "xtml.lark", RELEASED / "k3.toml")
+    request = chat(tools=TOOLS, tool_choice="required")
+    assert render(request, format=released).segments == render(request).segments
+    assert compile_request(request, format=released).emit("gbnf") == compile_request(request).emit(
+        "gbnf"
+    )
+
+
+def test_the_first_releases_added_channel_still_loads():
+    format = load_format(RELEASED / "notes.lark")
+    assert parse("<|open|>notes<|sep|>Brief", format=format).message["summary"] == "Brief"
+    output = [*turn(response="Hi")[:-4], *element("notes", "Brief"), *end("message"), END]
+    assert Judge(chat(), format=format).accepts(output)
+
+
+def test_a_file_as_an_editor_saves_it(tmp_path):
+    (path := tmp_path / "saved.lark").write_bytes(
+        b"\xef\xbb\xbf" + SOURCE.rstrip().replace("\n", "\r\n").encode()
+    )
+    assert chat_template(load_format(path)) == chat_template()
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\xfe", b"start: " + b"(" * 5000, b"x" * 200_000])
+def test_a_file_that_is_no_definition(content, tmp_path):
+    (path := tmp_path / "other.lark").write_bytes(content)
+    with pytest.raises(DefinitionError):
+        load_format(path)
+
+
+def test_rules_that_double_with_each_line_are_refused(load):
+    doubling = [f"r{n}: r{n + 1} r{n + 1}" for n in range(40)]
+    with pytest.raises(DefinitionError, match="too large"):
+        load(*notes("r0"), *doubling, 'r40: "a"')
+
+
+def test_a_definition_is_a_path():
+    with pytest.raises(SetupError, match="definition"):
+        load_format(3)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "field"),
+    "regex", [r"\d+", r"\w\W?", r"[^\s,]+", ".", "(?s:.)", "(?i:straße|k)", r"[\d\D]", "a{,2}b"]
+)
+def test_a_regex_means_what_it_means_to_python(regex, load):
+    body = load(*notes(f"/{regex}/")).channel("notes").body
+    texts = ["7", "٣", "é", "é!", " ", "\x1c", "\r", "\n", "K", "\u212a", "STRAßE", "aab", "b", ""]
+    assert [body.admits(t) for t in texts] == [bool(re.fullmatch(regex, t)) for t in texts]
+
+
+@pytest.mark.parametrize(
+    ("edit", "request_", "field"),
     [
-        ("start:", "start", "syntax"),
-        ('close{"think"}', 'close{"other"}', "think"),
-        ("think? response", "response think?", "assistant"),
-        ('attribute{"key", key} ', "", "argument"),
-        ('"<|sep|>"\n', '"<|gap|>"\n', "SEP"),
+        ("required calls", chat(), "tool_choice"),
+        ("required calls", chat(tools=TOOLS, tool_choice="none"), "tool_choice"),
+        ("required reasoning", chat(**NO_THINKING), "thinking"),
+        ("a response of literals", answer_request({}), "response_format"),
+        ("reasoning as a regex", chat(thinking_token_budget=9), "thinking_budget"),
+        ("non-empty reasoning", chat(thinking_token_budget=0), "thinking_budget"),
+        (
+            "two calls or more",
+            chat(tools=TOOLS, tool_choice="required", parallel_tool_calls=False),
+            "parallel_tool_calls",
+        ),
+        (
+            "a response of literals",
+            {"messages": [{"role": "assistant", "content": "x", "partial": True}]},
+            "messages",
+        ),
     ],
 )
-def test_a_broken_definition_names_its_fault(old, new, field, tmp_path):
-    (path := tmp_path / "broken.lark").write_text(SOURCE.replace(old, new))
-    with pytest.raises(DefinitionError) as refusal:
-        load_format(path)
+def test_a_request_that_the_definition_rules_out(edit, request_, field, load):
+    with pytest.raises(RequestError) as refusal:
+        compile_request(request_, format=load(*HONOURED[edit]))
     assert refusal.value.field == field
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "reason"),
-    [('effort = "max"', 'effort = "MAX"', "default_effort"), ("image_", "x_", "x_placeholder")],
-)
-def test_a_broken_profile_names_its_fault(old, new, reason, tmp_path):
-    (path := tmp_path / "profile.toml").write_text(packaged("k3.toml").replace(old, new))
-    with pytest.raises(DefinitionError, match=reason):
-        load_format(profile=path)
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(("written", "rest"), [("h", "igh"), ("low", "")])
+def test_a_continued_body_gets_only_its_endings(written, rest, engine, load):
+    format = load(*HONOURED["a response of literals"])
+    request = {"messages": [{"role": "assistant", "content": written, "partial": True}]}
+    judge = Judge(request, engine, format=format)
+    assert render(request, format=format).text.endswith("<|sep|>" + written)
+    for text in ("", "igh", "ig", "high", "low"):
+        output = turn(think=None, response=text)
+        assert judge.accepts(output) == (text == rest)
+        assert (not parse("".join(output), request, format=format).problems) == (text == rest)
 
 
-def test_a_profile_gives_ids_and_wording(tmp_path):
-    from xtml_grammar import compile_request
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_budget_on_reasoning_that_must_not_be_empty(engine, load):
+    judge = Judge(chat(), engine, format=load(*HONOURED["non-empty reasoning"]), thinking_budget=9)
+    assert judge.accepts(turn(think="a", response="b"))
+    assert not judge.accepts(turn(think="", response="b"))
 
-    profile = packaged("k3.toml").replace("163588", "163700").replace("MUST NOT", "may not")
-    (path := tmp_path / "profile.toml").write_text(profile)
-    format = load_format(profile=path)
-    assert "Token(163700)" in compile_request(chat(), format=format).emit("ebnf")
-    assert "You may not call" in render(chat(tool_choice="none"), format=format).text
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_free_key_under_another_quote(engine, load):
+    format = load(*HONOURED["single quotes"])
+    loose = [{"type": "function", "function": {"name": "f", "parameters": {}, "strict": False}}]
+    output = turn(call("f", {"any": "x", "more": 1}))
+    requoted = [{'="': "='", '"': "'"}.get(segment, segment) for segment in output]
+    assert Judge(chat(tools=loose), engine, format=format).accepts(requoted)
+
+
+def test_an_optional_response_is_still_opened_with_thinking_off(load):
+    format = load(*HONOURED["an optional response"])
+    asked = chat(tools=TOOLS, **NO_THINKING)
+    message = parse("".join(turn(call("now"), think=None)), asked, format=format).message
+    prompt = render(asked, format=format).text
+    sample = asked | {"messages": [*asked["messages"], message]}
+    assert prompt.endswith("".join(start("response")))
+    assert render(sample, generation_prefix=False, format=format).text.startswith(prompt)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("fields", [{}, {"tools": TOOLS}, {"tools": TOOLS, "tool_choice": "none"}])
+def test_a_turn_needs_an_answer_or_a_call(fields, engine):
+    judge = Judge(chat(**fields), engine)
+    assert not judge.accepts(turn())
+    assert judge.accepts(turn(response="x"))
+    assert judge.accepts(turn(call("now"))) == (fields == {"tools": TOOLS})
+    assert Judge(chat(**fields), engine, allow_empty_response=True).accepts(turn())
+    begun = {"messages": [{"role": "assistant", "content": "Yes.", "partial": True}], **fields}
+    assert Judge(begun, engine).accepts(turn(think=None))
