@@ -1,12 +1,16 @@
 import copy
+import html
 import itertools
+import json
 import re
+import tomllib
+from pathlib import Path
 
 import pytest
 
 from tests.data import DATA, json_lines, needs, real_tools
 from tests.engines import Judge
-from tests.parser.test_transcript import REQUEST, calling
+from tests.renderer.conversations import AGENT, PLAIN, calling, result
 from tests.turns import (
     END,
     OPEN,
@@ -26,11 +30,57 @@ from tests.turns import (
 )
 from xtml_grammar import RequestError, parse, render
 
-PLAIN = {"thinking": {"type": "disabled"}}
+FIXTURES = tomllib.loads((Path(__file__).parent / "prompts.toml").read_text(encoding="utf-8"))
 
 
 def message(*body, **attributes):
     return [*element("message", *body, **attributes), END]
+
+
+def segments_of(entry):
+    """One entry of a fixture's prompt."""
+    if entry == "<END>":
+        return [END]
+    tag = re.fullmatch(r'<(/?)(\w+)((?: \w+="[^"]*")*)>', entry)
+    if not tag:
+        return [entry]
+    attributes = {
+        name: html.unescape(value) for name, value in re.findall(r'(\w+)="([^"]*)"', tag[3])
+    }
+    return end(tag[2]) if tag[1] else start(tag[2], **attributes)
+
+
+@pytest.mark.parametrize("name", FIXTURES)
+def test_our_own_prompts(name, k3):
+    case = FIXTURES[name]
+    expected = [segment for entry in case["prompt"] for segment in segments_of(entry)]
+    prompt = render(json.loads(case["request"]), generation_prefix=not case.get("sample"))
+    assert (prompt.text, prompt.token_ids(k3)) == (text(expected), ids(expected, k3))
+
+
+@pytest.mark.parametrize("identities", [("", ""), (" ", "b"), ("a", "a")])
+def test_a_blank_or_shared_id_matches_no_call(identities):
+    results = [result(identities[1], "one"), result(identities[0], "two")]
+    messages = [calling(("f", {}), ("g", {}), ids=identities), *results]
+    named = re.findall(
+        r'role="tool" tool="(\w)" index="\d"<\|sep\|>(\w+)', render({"messages": messages}).text
+    )
+    assert named == [("f", "one"), ("g", "two")]
+
+
+def test_a_legacy_call_and_its_result():
+    legacy = [
+        {
+            "role": "assistant",
+            "reasoning_content": "Hm.",
+            "function_call": {"name": "f", "arguments": "{}"},
+        },
+        {"role": "function", "name": "f", "content": "one"},
+    ]
+    assert (
+        render({"messages": legacy}).text
+        == render({"messages": [calling(("f", {})), result("c0", "one")]}).text
+    )
 
 
 @needs("prompts")
@@ -115,9 +165,9 @@ def test_what_cannot_be_rendered_is_named(entry, field):
 
 
 def test_the_input_is_not_changed():
-    request = copy.deepcopy(REQUEST)
+    request = copy.deepcopy(AGENT)
     render(request)
-    assert repr(request) == repr(REQUEST)
+    assert repr(request) == repr(AGENT)
 
 
 def test_a_parsed_turn_renders_to_the_models_own_bytes(tokenizer):
@@ -137,7 +187,7 @@ def test_a_parsed_turn_renders_to_the_models_own_bytes(tokenizer):
 
 
 def test_options_leave_the_history_alone(k3):
-    history = {"tools": TOOLS, "messages": REQUEST["messages"]}
+    history = {"tools": TOOLS, "messages": AGENT["messages"]}
     cached = render(history, generation_prefix=False).token_ids(k3)
     choices = ["auto", "none", "required", {"type": "function", "function": {"name": "late"}}]
     for choice, answer in itertools.product(

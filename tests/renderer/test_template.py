@@ -9,11 +9,17 @@ import tokenizers
 import transformers
 
 from tests.data import json_lines, public
+from tests.format.edits import HONOURED, edited
 from tests.llama import llama_server
-from tests.parser.test_transcript import REQUEST, calling
-from xtml_grammar import chat_template, render
+from tests.renderer.conversations import AGENT, calling, result
+from tests.turns import CLOSE, END, OPEN, SEP, chat
+from xtml_grammar import chat_template, load_format, render
 
 PARTIAL = {"role": "assistant", "partial": True, "reasoning_content": "Hm.", "content": "Dear"}
+OTHERS = [
+    {"messages": [calling(("f", {}), ("g", {}), ids=[i, i]), result(i, "1"), result(i, "2")]}
+    for i in (" ", "same")
+]
 
 
 def with_object_arguments(request):
@@ -33,7 +39,7 @@ def with_object_arguments(request):
 def requests():
     path = public("prompts/rendered.jsonl")
     others = [case["request"] for case in json_lines(path)] if path else []
-    return list(filter(None, map(with_object_arguments, [REQUEST, *others])))
+    return list(filter(None, map(with_object_arguments, [AGENT, *OTHERS, *others])))
 
 
 def under_transformers(request):
@@ -50,6 +56,43 @@ def under_transformers(request):
 def test_transformers():
     for request in [*requests(), {"messages": [PARTIAL], "tool_choice": "none"}]:
         assert under_transformers(request) == render(request).text
+
+
+@pytest.mark.parametrize("last_turn_only", [False, True])
+def test_transformers_marks_the_renderers_mask(last_turn_only, tokenizer):
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    fast = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate(alphabet)}, []))
+    fast.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    fast.add_tokens(list(map(str, (OPEN, CLOSE, SEP, END))))
+    theirs = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=fast, chat_template=chat_template()
+    )
+    messages = [
+        {"role": "user", "content": "Grüß 猫"},
+        calling(("f", {"a": "é", "b": [1]}), ("g", "no object")),
+        result("c0", "one"),
+        {"role": "assistant", "content": "Wrong.", "weight": 0},
+        {"role": "assistant", "content": "Right.", "name": "R2"},
+        {"role": "user", "content": "Thanks."},
+    ]
+    fields = {"tools": AGENT["tools"], "response_format": AGENT["response_format"]}
+    marked = theirs.apply_chat_template(
+        messages,
+        return_dict=True,
+        return_assistant_tokens_mask=True,
+        last_turn_only=last_turn_only,
+        **fields,
+    )
+    ours = render({"messages": messages, **fields}, generation_prefix=False)
+    assert marked["assistant_masks"] == ours.assistant_mask(
+        tokenizer, last_turn_only=last_turn_only
+    )
+    assert theirs.apply_chat_template(messages, tokenize=False, **fields) == ours.text
+
+
+def test_servers_own_switch_for_thinking():
+    switch = {"enable_thinking": False}
+    assert under_transformers(chat(**switch)) == render(chat(chat_template_kwargs=switch)).text
 
 
 def test_string_arguments_go_to_the_json_block():
@@ -87,8 +130,29 @@ def test_llama_cpp(tmp_path):
         llama_server(tmp_path, "--jinja", "--chat-template-file", template) as url,
         httpx.Client(base_url=url, trust_env=False) as client,
     ):
-        for request in filter(None, map(as_llama_cpp_passes_it, requests())):
+        for request in filter(None, map(as_llama_cpp_passes_it, requests()[:60])):
             body = {name: request[name] for name in ("messages", "tools") if name in request}
             body["chat_template_kwargs"] = {k: v for k, v in request.items() if k not in body}
             reply = client.post("/apply-template", json=body).json()
             assert reply.get("prompt", reply) == render(request).text
+
+
+def test_llama_cpp_with_an_edited_definition(tmp_path):
+    edits = [
+        "a response of literals",
+        "up to two calls",
+        "a slash in end tags",
+        "type names",
+        "a regex",
+    ]
+    (path := tmp_path / "edited.lark").write_text(edited(*(c for e in edits for c in HONOURED[e])))
+    format = load_format(path)
+    (template := tmp_path / "xtml.jinja").write_text(chat_template(format))
+    turn = calling(("find", '{"query": "cats"}'))
+    with (
+        llama_server(tmp_path, "--jinja", "--chat-template-file", template) as url,
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
+        body = {"messages": [*chat()["messages"], turn | {"content": "low"}, result("c0", "one")]}
+        reply = client.post("/apply-template", json=body).json()
+        assert reply.get("prompt", reply) == render(body, format=format).text

@@ -2,42 +2,91 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from xtml_grammar import jsontext
-from xtml_grammar.cli.files import VALID, convert_lines, is_log, read_json, show, show_json
-from xtml_grammar.errors import RequestError, SetupError
+from xtml_grammar.cli.files import VALID, convert_lines, is_log, read_json, show, show_json, warn
+from xtml_grammar.cli.flags import add_format_flags
+from xtml_grammar.errors import RequestError, SetupError, XtmlError
+from xtml_grammar.format.definition import Format
+from xtml_grammar.parser import parse_choices
 from xtml_grammar.renderer.render import render
 from xtml_grammar.renderer.template import chat_template
+from xtml_grammar.request import Request, read_request
+from xtml_grammar.tokenizer import Tokenizer
 from xtml_grammar.tokenizer.by_name import load
+from xtml_grammar.validator.records import ID_FIELDS, OUTPUT_FIELDS, batch_request, read_record
+
+_CONVERSATION_FIELDS = ("messages", "input")
+
+
+def declare_render(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("request", help="a request as JSON, or many as JSON Lines, a JSON array or Parquet")
+    add("--ids", action="store_true", help="token ids; needs --tokenizer")
+    add("--mask", action="store_true", help="rows for training: input_ids and assistant_masks")
+    add("--last-turn", action="store_true", help="with --mask, train on the last turn only")
+    add("--no-prefix", action="store_true", help="leave out the generation prefix")
+    add("--lines", action="store_true", help="read JSON Lines, whatever the name")
+    add_format_flags(parser)
 
 
 def run_render(arguments: Namespace) -> int:
     format, tokenizer = load(arguments.definition, arguments.profile, arguments.tokenizer)
-    wants_ids = arguments.ids or arguments.mask
-    if wants_ids and tokenizer is None:
+    if (arguments.ids or arguments.mask) and tokenizer is None:
         raise SetupError("--tokenizer", "is needed for ids")
+    if arguments.last_turn and not arguments.mask:
+        raise SetupError("--last-turn", "narrows a mask, so it needs --mask")
 
-    def rendered(request: Any) -> dict[str, Any]:
-        if isinstance(request, dict) and "request" in request and "messages" not in request:
-            request = request["request"]
-        if not isinstance(request, dict) or "messages" not in request:
-            raise RequestError("messages", "is missing")
-        prompt = render(request, generation_prefix=not arguments.no_prefix, format=format)
-        if not (wants_ids and tokenizer):
-            return {"text": prompt.text}
-        mask = {"mask": prompt.assistant_mask(tokenizer)} if arguments.mask else {}
-        return {"ids": prompt.token_ids(tokenizer), **mask}
+    def row(entry: Any) -> dict[str, Any]:
+        fields = entry if isinstance(entry, dict) else {}
+        identity = {name: fields[name] for name in ID_FIELDS if fields.get(name) is not None}
+        request = _request_of(entry, format, tokenizer, arguments.mask)
+        prompt = render(request, generation_prefix=not (arguments.no_prefix or arguments.mask))
+        if tokenizer and arguments.mask:
+            sample = prompt.training_row(tokenizer, last_turn_only=arguments.last_turn)
+            if 1 not in sample["assistant_masks"]:
+                warn(f"warning: the sample {identity or 'without an id'} has no token to train on")
+            return {**identity, **sample}
+        if tokenizer and arguments.ids:
+            return {**identity, "ids": prompt.token_ids(tokenizer)}
+        return {**identity, "text": prompt.text}
 
     if arguments.lines or is_log(arguments.request):
-        return convert_lines(arguments.request, lambda line: rendered(jsontext.read_line(line)))
-    result = rendered(read_json(arguments.request))
-    if wants_ids:
-        show_json(result if arguments.mask else result["ids"])
-    else:
+        return convert_lines(arguments.request, lambda line: row(jsontext.read_line(line)))
+    result = row(read_json(arguments.request))
+    if "text" in result:
         show(result["text"], "")
+    else:
+        show_json(result.get("ids", result))
     return VALID
+
+
+def _request_of(
+    entry: Any, format: Format, tokenizer: Tokenizer | None, with_output: bool
+) -> Request:
+    """A request, or that of a log's record. `with_output` adds the record's output as a turn."""
+    body = entry
+    if isinstance(entry, dict) and entry.keys().isdisjoint(_CONVERSATION_FIELDS):
+        body = batch_request(entry) or entry.get("request") or entry
+        body = jsontext.read_line(body) if isinstance(body, str) else body
+    request = read_request(body, format)
+    if not isinstance(body, dict) or body.keys().isdisjoint(_CONVERSATION_FIELDS):
+        raise RequestError("messages", "is missing")
+    if not with_output or body is entry or all(entry.get(f) is None for f in OUTPUT_FIELDS):
+        return request
+    turns = parse_choices(read_record(entry).output, request, tokenizer=tokenizer)
+    if len(turns) != 1 or request.prefill:
+        raise XtmlError("output", "must be one whole turn to be trained on")
+    if turns[0].problems:
+        raise XtmlError("output", f"is no well-formed turn to train on: {turns[0].problems[0]}")
+    request.conversation.messages.append(turns[0].message)
+    return request
+
+
+def declare_template(parser: ArgumentParser) -> None:
+    add_format_flags(parser, tokenizer=False)
 
 
 def run_template(arguments: Namespace) -> int:

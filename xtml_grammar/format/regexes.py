@@ -17,6 +17,7 @@ from xtml_grammar import charset, ir
 from xtml_grammar.charset import Charset
 from xtml_grammar.regular.pattern import PatternError
 
+_FEW = 16
 _NOT_REGULAR = {
     "AT": "an anchor; an expression always matches the whole text",
     "ASSERT": "a lookahead or lookbehind",
@@ -39,20 +40,20 @@ def regex_language(pattern: str, flags: str = "", guards: Collection[ir.Node] = 
         raise PatternError(f"is no regular expression: {error}") from None
 
 
-def finite_strings(language: ir.Node, most: int = 16) -> frozenset[str] | None:
+def _few_strings(language: ir.Node) -> frozenset[str] | None:
     """The strings of a language that has a few, or None."""
     strings: set[str] = set()
     match language:
         case ir.Literal(text):
             strings = {text}
-        case ir.Chars(ranges) if charset.size(ranges) <= most:
+        case ir.Chars(ranges) if charset.size(ranges) <= _FEW:
             strings = {chr(code) for low, high in ranges for code in range(low, high + 1)}
         case ir.Choice(items) | ir.Sequence(items):
             is_choice = isinstance(language, ir.Choice)
             strings = set() if is_choice else {""}
             for item in items:
-                more = finite_strings(item, most)
-                if more is None or len(strings) > most:
+                more = _few_strings(item)
+                if more is None or len(strings) > _FEW:
                     return None
                 strings = strings | more if is_choice else {a + b for a in strings for b in more}
         case _:
@@ -62,7 +63,7 @@ def finite_strings(language: ir.Node, most: int = 16) -> frozenset[str] | None:
 
 class _Converter:
     def __init__(self, guards: Collection[ir.Node]) -> None:
-        self._guards = [finite_strings(guard) for guard in guards]
+        self._guards = [_few_strings(guard) for guard in guards]
         self._every_character = ""
 
     def sequence(self, items: Any, flags: int) -> ir.Node:
@@ -83,7 +84,7 @@ class _Converter:
                 item = self.sequence(body, flags)
                 return ir.repeat(item, least, None if most == _parser.MAXREPEAT else most)
             case "ASSERT_NOT" if value[0] > 0:
-                barred = finite_strings(self.sequence(value[1], flags))
+                barred = _few_strings(self.sequence(value[1], flags))
                 if barred and barred in self._guards:
                     return ir.EMPTY
         raise PatternError(f"has {_NOT_REGULAR.get(operator.name, 'a backreference')}")

@@ -12,12 +12,10 @@ from collections.abc import Iterator
 from xtml_grammar.format.body import Body
 from xtml_grammar.format.definition import REASONING, Channel, Element, Format, Message
 from xtml_grammar.format.loader import default_format, packaged
-from xtml_grammar.format.regexes import finite_strings
 
 _MESSAGES = ("option", "assistant", "result")
 # The order in which the template passes holes to a macro, whatever their order in the tag.
 _HOLE_ORDER = ("option", "name", "tool", "index", "key", "type")
-_MOST_CHOICES = 256
 _INSIDE = ("call", "argument", "unsplit")
 
 
@@ -75,8 +73,6 @@ def _automaton(body: Body) -> dict[str, object]:
         return {}
     return {
         "spelling": body.spelling,
-        "choices": sorted(finite_strings(body.language, _MOST_CHOICES) or ()),
-        "may_be_empty": body.admits(""),
         "least": body.text.least,
         "most": body.text.most or 0,
         "moves": [[(chr(low), chr(high), to) for low, high, to in moves] for moves in body.moves],
