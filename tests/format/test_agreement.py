@@ -31,7 +31,7 @@ from xtml_grammar import (
 
 TOOLS = [tool("it's", members(**{"a'b": STRING, "n": INTEGER}))]
 REQUEST = chat(tools=TOOLS)
-TEXTS = ["", "low", "high", "LOW7", "lo", "12%", "1234%", "Hm.", "two words", "é\n<"]
+TEXTS = ["", "low", "high", "LOW7", "lo", "12%", "1234%", "Hm.", "two words", "é<\n"]
 SEEDS = int(os.environ.get("XTML_FUZZ_SEEDS", 150))
 
 

@@ -25,8 +25,6 @@ class Envelope:
             for kind, name in format.type_names.items()
         }
         self.argument_end = self.end_tag(format.argument)
-        # The rest of an argument whose schema is only a type, which is the same in every tool.
-        self.bare_arguments: dict[object, ir.Node] = {}
 
     def index(self, number: ir.Node) -> ir.Node:
         """The rest of a call's start tag, after the tool's name."""
