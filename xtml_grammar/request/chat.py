@@ -53,6 +53,8 @@ def _checked(message: dict[str, Any], place: str, roles: tuple[str, ...]) -> dic
             raise RequestError(f"{place}.tool_call_id", "a tool message needs one")
     elif role not in roles:
         reason = f"is missing, among {brief(list(message))}"
+        if message.get("type") in ("human", "ai", "system"):
+            reason = "is missing; pass LangChain's messages through convert_to_openai_messages"
         raise RequestError(
             f"{place}.role", f"{brief(role)} is not a known role" if role else reason
         )

@@ -99,13 +99,23 @@ class Prefill(NamedTuple):
 class Conversation:
     """The messages in Chat form, as an API's reader builds them up."""
 
-    __slots__ = ("continues_unasked", "fault", "format", "messages", "tool_lists", "withdrawn")
+    __slots__ = (
+        "continues_unasked",
+        "fault",
+        "format",
+        "messages",
+        "server_tools",
+        "tool_lists",
+        "withdrawn",
+    )
 
     def __init__(self, format: Format) -> None:
         self.format = format
         self.messages: list[Message] = []
         # Each `tools` field by its message's position; -1 is the request's own.
         self.tool_lists: dict[int, ToolList] = {}
+        # The tools that a field other than `tools` asks a server to run.
+        self.server_tools: tuple[ServerTool, ...] = ()
         # The tools that a later message takes back.
         self.withdrawn: set[str] = set()
         # Whether the API continues a final assistant message with no field that asks for it.
@@ -150,7 +160,8 @@ class Request:
 
     @property
     def server_tools(self) -> tuple[ServerTool, ...]:
-        return tuple(tool for found in self.tool_lists.values() for tool in found.server_tools)
+        listed = (tool for found in self.tool_lists.values() for tool in found.server_tools)
+        return (*listed, *self.conversation.server_tools)
 
     @property
     def callable_tools(self) -> Mapping[str, Tool]:

@@ -17,7 +17,7 @@ from xtml_grammar.request import anthropic, chat, padding, recognition, response
 from xtml_grammar.request.answers import read_answer
 from xtml_grammar.request.choice import read_choice
 from xtml_grammar.request.fields import Fields, read_flag, read_list, read_object
-from xtml_grammar.request.model import Api, Conversation, Prefill, Request, ToolList
+from xtml_grammar.request.model import Api, Conversation, Prefill, Request, ServerTool, ToolList
 from xtml_grammar.request.parts import joined_text
 from xtml_grammar.request.thinking import read_thinking
 from xtml_grammar.request.tools import all_tools, read_tools
@@ -26,6 +26,7 @@ from xtml_grammar.request.tools import all_tools, read_tools
 OWN_GRAMMAR_FIELDS = frozenset(
     ("structured_outputs", "structural_tag", "regex", "ebnf", "grammar", "json_schema")
 ).union(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar"))
+_SERVER_FIELDS = {"web_search_options": "web_search", "mcp_servers": "mcp"}
 # With these a server writes another prompt than `render` would.
 _TEMPLATE_FIELDS = ("chat_template", "documents")
 _TEMPLATE_ARGUMENTS = (
@@ -144,6 +145,11 @@ def _check_extras(fields: Fields, conversation: Conversation) -> None:
             raise RequestError(
                 name, "a grammar of its own can't be honoured; use `response_format`"
             )
+    conversation.server_tools = tuple(
+        ServerTool(name, kind)
+        for name, kind in _SERVER_FIELDS.items()
+        if fields.get(name, []) != []
+    )
     for name in _TEMPLATE_FIELDS:
         if fields.get(name):
             conversation.refuse_prompt(name, "is for a chat template, and can't be honoured")
