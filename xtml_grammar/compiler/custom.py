@@ -15,8 +15,8 @@ from xtml_grammar.compiler.custom_rules import RuleWriter, Unsafe
 from xtml_grammar.compiler.custom_syntax import InputGrammar, read_input_grammar
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.schemas import CompiledSchema
+from xtml_grammar.compiler.settings import Settings
 from xtml_grammar.compiler.strings import text_node
-from xtml_grammar.compiler.values import Settings
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss, Origin, place
 from xtml_grammar.request.model import INPUT
@@ -60,9 +60,7 @@ def compile_custom(
 
 
 def _as_text(language: ir.Node, settings: Settings, budget: Budget) -> tuple[ir.Unit, list[Loss]]:
-    text, losses = text_node(
-        String(language), ir.Encoding.RAW, settings.markers, settings.length_limit, budget
-    )
+    text, losses = text_node(String(language), ir.Encoding.RAW, settings, budget)
     strings = (text,) if isinstance(text, ir.Text) and not text.is_free else ()
     return ir.Unit(text, (), strings), losses
 

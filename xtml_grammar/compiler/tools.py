@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema
-from xtml_grammar.compiler.values import Settings
+from xtml_grammar.compiler.settings import Settings
 from xtml_grammar.errors import brief
 from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.request import ANY_OBJECT, Request, Tool

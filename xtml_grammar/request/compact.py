@@ -25,8 +25,8 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def grammar_json(request: Request) -> str:
     """`read_grammar_json` reads it back. So does `read_request`, once it is decoded."""
     prefill, answer = request.prefill, request.answer
-    # After the reasoning, a turn goes on as one without thinking does.
-    thinks = request.effort is not None and not (prefill and prefill.field == CONTENT)
+    # No message says that its reasoning is over and its answer still empty. Thinking off does.
+    thinks = request.effort is not None and prefill != (CONTENT, "")
     body: dict[str, Any] = {
         "tools": [_declaration(tool) for tool in request.callable_tools.values()],
         "tool_choice": request.tool_choice,

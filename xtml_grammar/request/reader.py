@@ -69,7 +69,9 @@ def read_request(request: Any, format: Format | None = None, *, api: Api | None 
     api = api or recognition.detect_api(fields, tools.api if tools else None)
     _check_foreign_fields(fields, api, conversation)
     _READERS[api](fields, conversation)
-    return assemble(fields, api, conversation)
+    read = assemble(fields, api, conversation)
+    read.format.check_thinking(read.effort is not None)
+    return read
 
 
 def assemble(fields: Fields, api: Api, conversation: Conversation) -> Request:
