@@ -9,7 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from xtml_grammar.errors import RequestError, brief
-from xtml_grammar.request.fields import Fields, read_list, read_object
+from xtml_grammar.format.definition import CALLS
+from xtml_grammar.request import python_types
+from xtml_grammar.request.fields import Fields, read_list
 from xtml_grammar.request.model import Conversation
 from xtml_grammar.request.parts import chat_parts
 from xtml_grammar.request.tools import read_message_tools
@@ -32,13 +34,16 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
             if message.get("tool_call_id") is not None if role == "tool" else role in roles:
                 continue
         place = f"messages[{position - first}]"
-        message = messages[position] = _checked(read_object(message, place), place, roles)
+        message = messages[position] = _checked(python_types.message(message, place), place, roles)
         if message.get("tools") is not None:
             found = read_message_tools(message["tools"], f"{place}.tools")
             if found.tools and message.get("content"):
                 reason = "a message that declares tools must have no content"
                 raise RequestError(f"{place}.tools", reason)
             conversation.tool_lists[position] = found
+    # Only Arrow gives the first message, which makes no calls, a null list of them.
+    opening = messages[first] if len(messages) > first else {}
+    conversation.is_padded = opening.get(CALLS, ()) is None and opening["role"] != "assistant"
 
 
 def _checked(message: dict[str, Any], place: str, roles: tuple[str, ...]) -> dict[str, Any]:
@@ -53,8 +58,6 @@ def _checked(message: dict[str, Any], place: str, roles: tuple[str, ...]) -> dic
             raise RequestError(f"{place}.tool_call_id", "a tool message needs one")
     elif role not in roles:
         reason = f"is missing, among {brief(list(message))}"
-        if message.get("type") in ("human", "ai", "system"):
-            reason = "is missing; pass LangChain's messages through convert_to_openai_messages"
         raise RequestError(
             f"{place}.role", f"{brief(role)} is not a known role" if role else reason
         )

@@ -1,4 +1,4 @@
-"""Python objects as tools and as response formats: models, functions and frameworks' tools."""
+"""Python objects in a request: models, functions, and the tools and messages of frameworks."""
 
 from __future__ import annotations
 
@@ -38,6 +38,15 @@ def declare(source: Any, field: str) -> dict[str, Any]:
         return _function(source, field)
     reason = f"must be a tool's declaration, a function or a pydantic model, not {brief(source)}"
     raise RequestError(field, reason)
+
+
+def message(source: Any, field: str) -> dict[str, Any]:
+    """An entry of `messages` as a dict."""
+    if hasattr(source, "pretty_repr") and hasattr(source, "additional_kwargs"):
+        from langchain_core.messages import convert_to_openai_messages
+
+        source = convert_to_openai_messages(source)
+    return read_object(source, field)
 
 
 def response_format(source: Callable[..., Any], field: str) -> dict[str, Any]:
