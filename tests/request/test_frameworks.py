@@ -50,8 +50,8 @@ def flat(**fields):
     return [{"name": "forecast", "description": "The weather.", **fields}]
 
 
-def assert_declares_forecast(request):
-    judge = Judge(request)
+def assert_declares_forecast(request, **options):
+    judge = Judge(request, **options)
     assert judge.accepts(turn(call("forecast", {"days": 2, "city": "Oslo"})))
     assert not judge.accepts(turn(call("forecast", {"days": 2})))
     assert not judge.accepts(turn(call("forecast", {"days": 2, "city": 1})))
@@ -113,8 +113,7 @@ def test_langchain_gives_one_prompt_through_both_of_openais_apis():
     assert [read_request(body).api for body in bodies] == ["chat", "responses"]
     assert outcome(bodies[0]) == outcome(bodies[1])
     assert_declares_forecast(bodies[1])
-    with pytest.raises(RequestError, match="convert_to_openai_messages"):
-        read_request({"messages": history})
+    assert outcome(bodies[0] | {"messages": history}) == outcome(bodies[0])
 
 
 @pytest.mark.parametrize(
@@ -135,6 +134,7 @@ def test_pydantic_ai_through_each_api(model, api):
         asyncio.run(agent.run("Rain?"))
     (body,) = wire.bodies
     assert read_request(body).api == api
-    assert_declares_forecast(body)
+    # Its Responses model sends `strict: false`, which admits any arguments.
+    assert_declares_forecast(body, strict=True if api == "responses" else None)
     plain = {"system": "Be brief.", "messages": [{"role": "user", "content": "Rain?"}]}
     assert render(body).text.endswith(render(plain).text)

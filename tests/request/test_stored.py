@@ -66,6 +66,26 @@ def test_the_nulls_of_arrow_change_no_prompt_and_declare_nothing(store, tmp_path
     assert not validate(text(turn(call("place", {"city": "Oslo", "note": "y"}))), stored[0])
 
 
+def test_an_anthropic_conversation_through_arrow(tmp_path):
+    def claude_row(name, schema, arguments):
+        use = {"type": "tool_use", "id": "c", "name": name, "input": arguments}
+        contents = [
+            {"type": "text", "text": "Go."},
+            use,
+            {"type": "tool_result", "tool_use_id": "c"},
+        ]
+        roles = ("user", "assistant", "user")
+        messages = [{"role": r, "content": [c]} for r, c in zip(roles, contents, strict=True)]
+        return {"messages": messages, "tools": [{"name": name, "input_schema": schema}]}
+
+    rows = [
+        claude_row("place", PLACE, {"city": "Oslo", "note": None}),
+        claude_row("search", SEARCH, {"query": "x"}),
+    ]
+    for original, padded in zip(rows, through_parquet(rows, tmp_path), strict=True):
+        assert render(padded).text == render(original).text
+
+
 def test_nulls_that_an_author_wrote_stay():
     schema = members(
         a=STRING | {"default": None}, b={"const": None}, c={"enum": [None, {"d": None}]}

@@ -68,6 +68,9 @@ def _turn(content: Any, place: str, conversation: Conversation | None) -> dict[s
         elif kind == "tool_use":
             name = read_name(block.get("name"), f"{where}.name")
             calls.append(chat_call(block.get("id"), name, block.get("input"), f"{where}.input"))
+            # Only Arrow gives a call the keys of the other kinds of block.
+            if conversation and block.get("text", "") is None:
+                conversation.is_padded = True
         elif conversation:
             parts += _part(block, where, conversation)
         elif not str(kind).endswith(_UNREADABLE_ENDINGS):

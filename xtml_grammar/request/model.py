@@ -99,16 +99,6 @@ class Prefill(NamedTuple):
 class Conversation:
     """The messages in Chat form, as an API's reader builds them up."""
 
-    __slots__ = (
-        "continues_unasked",
-        "fault",
-        "format",
-        "messages",
-        "server_tools",
-        "tool_lists",
-        "withdrawn",
-    )
-
     def __init__(self, format: Format) -> None:
         self.format = format
         self.messages: list[Message] = []
@@ -120,6 +110,8 @@ class Conversation:
         self.withdrawn: set[str] = set()
         # Whether the API continues a final assistant message with no field that asks for it.
         self.continues_unasked = False
+        # Whether Arrow has filled the arguments of past calls with nulls.
+        self.is_padded = False
         # The field and the reason, if the prompt can't be written.
         self.fault: tuple[str, str] | None = None
 

@@ -87,12 +87,6 @@ def _names_null(schema: Any) -> bool:
     )
 
 
-def has_padded_calls(messages: Sequence[Message]) -> bool:
-    """Only Arrow gives the first message, which makes no calls, a null list of them."""
-    first = messages[0] if messages else {}
-    return first.get(CALLS, ()) is None and first["role"] != "assistant"
-
-
 def unpadded_messages(messages: Sequence[Message], tools: Mapping[str, Tool]) -> list[Message]:
     """The calls of one tool get null arguments for those of every other."""
     schemas: dict[str, Any] = {}
@@ -120,10 +114,14 @@ def unpadded_messages(messages: Sequence[Message], tools: Mapping[str, Tool]) ->
 def _unpadded_value(value: Any, schemas: list[Any], root: Any) -> Any:
     """A null member stays where one of its `schemas` lists null, or requires the member."""
     value = jsontext.plain(value)
-    if not isinstance(value, dict | list):
+    if not isinstance(value, dict | list | float):
         return value
     branches = [branch for schema in schemas for branch in _branches(schema)]
     branches += [found for branch in branches for found in _branches(_target(branch, root))]
+    if isinstance(value, float):
+        # A column of integers turns into floats if it has a gap, or one float.
+        is_integer = value.is_integer() and any(b.get("type") == "integer" for b in branches)
+        return int(value) if is_integer else value
     if isinstance(value, list):
         items = [branch.get("items") for branch in branches]
         return [_unpadded_value(item, items, root) for item in value]

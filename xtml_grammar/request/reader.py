@@ -78,7 +78,7 @@ def assemble(fields: Fields, api: Api, conversation: Conversation) -> Request:
     """Add the fields that shape the next turn to a conversation that is read."""
     format = conversation.format
     tools = all_tools(conversation.tool_lists.values())
-    if padding.has_padded_calls(conversation.messages):
+    if conversation.is_padded:
         try:
             conversation.messages = padding.unpadded_messages(conversation.messages, tools)
         except RecursionError:
