@@ -6,6 +6,7 @@ each request, so one pass checks what decides the grammar, and the renderer chec
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from xtml_grammar.errors import RequestError, brief
@@ -28,11 +29,8 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
     # A definition may add roles of its own.
     roles = (*_SPEAKERS, *conversation.format.roles)
     messages += read_list(fields.get("messages"), "messages")
-    for position, message in enumerate(messages):
-        if type(message) is dict and "tools" not in message:
-            role = message.get("role")
-            if message.get("tool_call_id") is not None if role == "tool" else role in roles:
-                continue
+    for position in _unusual(messages, roles):
+        message = messages[position]
         place = f"messages[{position - first}]"
         message = messages[position] = _checked(python_types.message(message, place), place, roles)
         if message.get("tools") is not None:
@@ -44,6 +42,24 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
     # Only Arrow gives the first message, which makes no calls, a null list of them.
     opening = messages[first] if len(messages) > first else {}
     conversation.is_padded = opening.get(CALLS, ()) is None and opening["role"] != "assistant"
+
+
+def _unusual(messages: Sequence[Any], roles: tuple[str, ...]) -> Sequence[int]:
+    """The positions of the messages that may need a change, declare tools or have a fault."""
+    try:
+        return [
+            position
+            for position, message in enumerate(messages)
+            if type(message) is not dict
+            or "tools" in message
+            or (
+                message["tool_call_id"] is None
+                if (role := message["role"]) == "tool"
+                else role not in roles
+            )
+        ]
+    except KeyError:
+        return range(len(messages))
 
 
 def _checked(message: dict[str, Any], place: str, roles: tuple[str, ...]) -> dict[str, Any]:

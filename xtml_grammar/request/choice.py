@@ -74,7 +74,7 @@ def _narrowed(
             raise RequestError(field, 'needs `tools`, and "auto" or "required" as its `mode`')
         return choice["mode"], None, _allowed(choice["tools"], f"{field}.tools", tools)
     if kind in _NAMED and (kind or choice.get("name") or choice.get("function")):
-        name = _declared_name(choice, field, tools)
+        name = _declared_name(choice, field, tools, _members(tools))
         return "required", name, (name,)
     if is_server_tool(kind):
         raise RequestError(field, f"{brief(kind)} is a tool that a server runs, not the model")
@@ -84,6 +84,7 @@ def _narrowed(
 def _allowed(entries: Any, field: str, tools: Mapping[str, Tool]) -> tuple[str, ...]:
     """In the order of declaration, so that equal sets share a grammar."""
     names, namespaces = set(), set()
+    members = _members(tools)
     declared_namespaces = {tool.namespace for tool in tools.values()}
     for entry, place in read_objects(entries, field):
         kind, name = entry.get("type"), entry.get("name")
@@ -92,11 +93,22 @@ def _allowed(entries: Any, field: str, tools: Mapping[str, Tool]) -> tuple[str, 
                 raise RequestError(f"{place}.name", f"{brief(name)} is not a declared namespace")
             namespaces.add(name)
         elif not is_server_tool(kind) or (kind == TOOL_SEARCH and kind in tools):
-            names.add(_declared_name(entry, place, tools))
+            names.add(_declared_name(entry, place, tools, members))
     return tuple(n for n, tool in tools.items() if n in names or tool.namespace in namespaces)
 
 
-def _declared_name(entry: dict[str, Any], place: str, tools: Mapping[str, Tool]) -> str:
+def _members(tools: Mapping[str, Tool]) -> dict[str, list[str]]:
+    """The tools in namespaces, by the name that they have there."""
+    members: dict[str, list[str]] = {}
+    for tool in tools.values():
+        if tool.namespace:
+            members.setdefault(tool.client_name, []).append(tool.name)
+    return members
+
+
+def _declared_name(
+    entry: dict[str, Any], place: str, tools: Mapping[str, Tool], members: dict[str, list[str]]
+) -> str:
     """Chat nests the name under the tool's type; the other APIs don't."""
     for wrapper in ("function", "custom"):
         if entry.get(wrapper) is not None:
@@ -107,9 +119,8 @@ def _declared_name(entry: dict[str, Any], place: str, tools: Mapping[str, Tool])
         name = flat_name(entry.get("namespace"), name)
         if name in tools:
             return name
-        members = [tool.name for tool in tools.values() if tool.client_name == name]
-        if len(members) == 1:
-            return members[0]
-        if members:
+        if len(members.get(name, ())) == 1:
+            return members[name][0]
+        if name in members:
             raise RequestError(f"{place}.name", f"{brief(name)} is in several namespaces")
     raise RequestError(f"{place}.name", f"{brief(name)} is not a declared tool")

@@ -116,7 +116,8 @@ def _body(request: Any) -> Mapping[str, Any]:
     if isinstance(request, list | tuple):
         recognition.check_is_tool_list(request)
         return {"tools": request}
-    if callable(request) or any(hasattr(request, name) for name in ("tool_def", "description")):
+    is_described = hasattr(request, "description") and not hasattr(request, "tools")
+    if callable(request) or is_described:
         raise RequestError("request", "looks like a single tool; put it in a list")
     if hasattr(request, "model_fields_set"):
         # A server's own defaults, such as tool_choice="none", are not the client's words.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 from xtml_grammar import jsontext
@@ -60,27 +61,28 @@ def detect_api(fields: Fields, api_of_tools: Api | None) -> Api:
         return "chat" if _RESPONSES_FIELDS.isdisjoint(fields) else "responses"
     if api_of_tools == "chat":
         return "chat"
-    if api := _api_of_messages(fields["messages"]):
-        return api
-    choice = jsontext.plain(fields.get("tool_choice"))
+    messages, choice = fields["messages"], jsontext.plain(fields.get("tool_choice"))
     if isinstance(choice, dict) and choice.get("type") in _ANTHROPIC_CHOICES:
-        return "anthropic"
-    if isinstance(choice, str) or not _CHAT_FIELDS.isdisjoint(fields):
-        return "chat"
-    return "anthropic" if api_of_tools or not _ANTHROPIC_FIELDS.isdisjoint(fields) else "chat"
+        return _api_of_messages(messages) or "anthropic"
+    has_chat_fields = isinstance(choice, str) or not _CHAT_FIELDS.isdisjoint(fields)
+    if not has_chat_fields and (api_of_tools or not _ANTHROPIC_FIELDS.isdisjoint(fields)):
+        return _api_of_messages(messages) or "anthropic"
+    # Without any other sign, only an assistant's list of blocks is worth a closer look.
+    try:
+        if {str}.issuperset(map(type, map(itemgetter("content"), messages))):
+            return "chat"
+        listed = [m for m in messages if m["role"] == "assistant" and type(m["content"]) is not str]
+    except (TypeError, KeyError):
+        listed = messages
+    return _api_of_messages(listed) or "chat"
 
 
 def _api_of_messages(messages: Any) -> Api | None:
     """The first message that only one of Chat and Anthropic's API can have decides."""
-    for entry in messages:
-        if type(entry) is dict and len(entry) == 2 and type(entry.get("content")) is str:
-            if entry.get("role") in _SHARED_ROLES:
-                continue
-            return "chat"
-        message = jsontext.plain(entry)
+    for message in map(jsontext.plain, messages):
         if not isinstance(message, dict) or message.get("role") not in _SHARED_ROLES:
             return "chat"
-        if any(message.get(field) is not None for field in _CHAT_MESSAGE_FIELDS):
+        if len(message) > 2 and any(message.get(name) is not None for name in _CHAT_MESSAGE_FIELDS):
             return "chat"
         content = jsontext.plain(message.get("content"))
         for block in map(jsontext.plain, content) if isinstance(content, list | tuple) else ():
