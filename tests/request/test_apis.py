@@ -218,7 +218,8 @@ def test_a_thinking_budget_ends_the_reasoning():
     judge = Judge(in_anthropic(thinking={"type": "enabled", "budget_tokens": 4}))
     assert judge.accepts(turn(think="four", response="Hi"))
     assert not judge.accepts(turn(think="five!", response="Hi"))
-    assert read_request(chat(thinking_token_budget=-1)).thinking_budget is None
+    for unlimited in (-1, 10**30):
+        assert read_request(chat(thinking_token_budget=unlimited)).thinking_budget is None
 
 
 def test_legacy_functions():

@@ -10,7 +10,7 @@ import pytest
 from tests.engines import CONTEXT_FREE, ENGINES, Judge
 from tests.turns import call, turn
 from xtml_grammar import RequestError, compile_request, parse
-from xtml_grammar.compiler.custom import input_fault
+from xtml_grammar.compiler.custom_matching import input_fault
 from xtml_grammar.request import read_request
 
 # In the manner of Codex's patch tool.

@@ -10,7 +10,6 @@ import hashlib
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import weighted
-from xtml_grammar.compiler.custom_matching import InputFault, input_fault
 from xtml_grammar.compiler.custom_rules import RuleWriter, Unsafe
 from xtml_grammar.compiler.custom_syntax import InputGrammar, read_input_grammar
 from xtml_grammar.compiler.envelope import Envelope
@@ -21,8 +20,6 @@ from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss, Origin, place
 from xtml_grammar.request.model import INPUT
 from xtml_grammar.schema.shapes import String
-
-__all__ = ["InputFault", "compile_custom", "input_fault"]
 
 _KEYWORD = "format"
 _POINTER = f"/properties/{INPUT}"

@@ -9,6 +9,7 @@ to consume a character before it comes back to itself.
 from __future__ import annotations
 
 from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from xtml_grammar import charset, ir
@@ -33,7 +34,7 @@ class _Edges(NamedTuple):
     leading: frozenset[str] = frozenset()
 
     def either(self, other: _Edges) -> _Edges:
-        return _Edges(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator, arg-type]
+        return _Edges(*map(or_, self, other))
 
     def then(self, after: _Edges) -> _Edges:
         joins = self.ends_with_first and after.starts_with_second
@@ -115,12 +116,14 @@ class RuleWriter:
         return self._edges[node]
 
     def _measure(self, node: ir.Node) -> _Edges:
-        first, second = self._opening
+        first, second = self._opening[0], self._opening[1]
         match node:
             case ir.Literal(text):
                 return _Edges(False, text[0] == second, text[-1] == first, self._opening in text)
             case ir.Chars(ranges):
-                return _Edges(False, *(charset.contains(ranges, c) for c in (second, first)))
+                return _Edges(
+                    False, charset.contains(ranges, second), charset.contains(ranges, first)
+                )
             case ir.Machine(labels, states):
                 # `_terminal` made it, so it is never empty and holds no opening.
                 chars = list(map(self._edges_of, labels))

@@ -30,7 +30,8 @@ def flat_name(namespace: str | None, name: str) -> str:
 class InputFormat(NamedTuple):
     """The grammar that a custom tool's input must match."""
 
-    syntax: Literal["regex", "lark"]
+    # "regex" or "lark".
+    syntax: str
     definition: str
     field: str
 

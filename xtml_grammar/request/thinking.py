@@ -31,8 +31,9 @@ _EFFORTS = (
 _BUDGETS = ("thinking.budget_tokens", "thinking_token_budget", "reasoning.max_tokens")
 _SECTIONS = {"thinking", "chat_template_kwargs", "reasoning", "output_config"}
 THINKING_FIELDS = frozenset(path.partition(".")[0] for path in (*_SWITCHES, *_EFFORTS, *_BUDGETS))
-# vLLM's spelling of no budget.
+# vLLM's spelling of no budget. One that no turn could reach is none either, and engines refuse it.
 _UNLIMITED = -1
+_BEYOND_REACH = 10**9
 
 
 def read_thinking(fields: Fields, format: Format) -> tuple[str | None, int | None]:
@@ -51,13 +52,15 @@ def read_thinking(fields: Fields, format: Format) -> tuple[str | None, int | Non
     if settings.get("thinking.keep", "all") != "all":
         reason = f'must be "all", not {brief(settings["thinking.keep"])}'
         raise RequestError("thinking.keep", reason)
-    budget = min((tokens for tokens in budgets if tokens != _UNLIMITED), default=None)
+    budget = min(
+        (tokens for tokens in budgets if _UNLIMITED < tokens < _BEYOND_REACH), default=None
+    )
     return efforts[effort] if effort else format.profile.default_effort, budget
 
 
 def _settings(fields: Fields) -> dict[str, Any]:
     """Each value by its path, such as `thinking.type`."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for name in sorted(THINKING_FIELDS.intersection(fields)):
         if name in _SECTIONS:
             section = read_object(fields[name], name).items()

@@ -169,11 +169,11 @@ def _input_format(value: Any, place: str) -> InputFormat | None:
     if "grammar" in spec:
         place = f"{place}.grammar"
         spec = read_object(spec["grammar"], place)
-    if spec.get("syntax") not in ("regex", "lark"):
-        reason = f'must be "regex" or "lark", not {brief(spec.get("syntax"))}'
-        raise RequestError(f"{place}.syntax", reason)
+    syntax = spec.get("syntax")
+    if syntax not in ("regex", "lark"):
+        raise RequestError(f"{place}.syntax", f'must be "regex" or "lark", not {brief(syntax)}')
     field = f"{place}.definition"
-    return InputFormat(spec["syntax"], read_text(spec.get("definition"), field), field)
+    return InputFormat(syntax, read_text(spec.get("definition"), field), field)
 
 
 def _tool_search(entry: dict[str, Any], place: str) -> Declared:
