@@ -143,7 +143,7 @@ def test_llama_cpp_with_an_edited_definition(tmp_path):
         "up to two calls",
         "a slash in end tags",
         "type names",
-        "a regex",
+        "a length",
     ]
     (path := tmp_path / "edited.lark").write_text(edited(*(c for e in edits for c in HONOURED[e])))
     format = load_format(path)

@@ -194,7 +194,7 @@ class Notation:
                 return Pattern(pattern.value, flags)
             return Pattern(re.escape(pattern.value), flags) if flags else String(pattern.value)
         if kind in ("expr", "maybe", "alias"):
-            item, (suffix, *counts) = self._read(owner, tree.children[0]), tree.children[1:] or "?"
+            item, (suffix, *counts) = self._read(owner, tree.children[0]), tree.children[1:] or ["?"]
             if kind == "alias":
                 return item
             if suffix != "~":

@@ -75,7 +75,7 @@ def _automaton(body: Body) -> dict[str, object]:
         "spelling": body.spelling,
         "least": body.text.least,
         "most": body.text.most or 0,
-        "moves": [[(chr(low), chr(high), to) for low, high, to in moves] for moves in body.moves],
+        "moves": body.moves,
         "accepting": [n for n, state in enumerate(body.machine.states) if state.accepting],
     }
 
