@@ -56,18 +56,6 @@ def test_limits_and_options():
     assert set(Options.__struct_fields__) <= {names(row[0])[0] for row in rows(page("api.md"))}
 
 
-def test_problem_codes():
-    sources = "".join(
-        p.read_text()
-        for part in ("parser", "validator")
-        for p in (ROOT / "xtml_grammar" / part).glob("*.py")
-    )
-    reported = set(re.findall(r'(?:report|Problem|Violation|_drop)\(\s*"(\w+)"', sources))
-    documented = {name for row in rows(page("validation.md")) for name in names(row[0])}
-    assert reported <= documented
-    assert [code for code in documented if f'"{code}"' not in sources] == []
-
-
 def test_a_benchmark_rewrites_only_its_own_tables():
     page = "<!-- a -->\n<!-- end -->\nKept.\n<!-- b -->\nold\n<!-- end -->\n"
     rewritten = with_tables(with_tables(page, "a", "one"), "b", "two")

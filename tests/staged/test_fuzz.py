@@ -1,0 +1,154 @@
+"""Random requests on the real engines, with tokens of several characters and of parts of one."""
+
+import os
+import random
+
+import numpy
+import pytest
+
+from tests.data import generated_tokenizer
+from tests.engines import Judge
+from tests.staged.walking import accepted_tokens, follows, mask_of, start
+from tests.turns import INTEGER, STRING, answer_format, chat, members, tool
+from xtml_grammar import RequestError, compile_request, validate
+from xtml_grammar.backends.sampling import Sampler
+
+SEEDS = range(int(os.environ.get("XTML_FUZZ_SEEDS", "40")))
+KEYS = ["a", "ab", "the", "_id", "é", 'q"&', ""]
+
+
+def random_value_schema(rng, depth):
+    leaves = [
+        STRING,
+        INTEGER,
+        {},
+        {"type": "boolean"},
+        {"type": ["string", "null"], "maxLength": rng.randrange(6)},
+        {"type": "string", "minLength": 2, "maxLength": rng.randrange(2, 40)},
+        {"type": "string", "pattern": rng.choice(["^[A-Za-z ]+$", "^a.?é$", "b$", "^[^<]{2}$"])},
+        {"type": "string", "format": rng.choice(["date", "ipv4"])},
+        {"type": "number", "minimum": -1.5, "maximum": 20},
+        {"enum": rng.sample(["", "a", "ab", "the end", "日本", 1, 12, None, [1]], 4)},
+        {"anyOf": [{"const": "auto"}, {"type": "string", "pattern": "^a[a-z]$"}]},
+    ]
+    if not depth or rng.random() < 0.65:
+        return rng.choice(leaves)
+    if rng.random() < 0.5:
+        return {"type": "array", "items": random_value_schema(rng, depth - 1), "maxItems": 3}
+    return random_object(rng, depth - 1)
+
+
+def random_object(rng, depth):
+    keys = rng.sample(KEYS, rng.randint(1, 4))
+    properties = {key: random_value_schema(rng, depth) for key in keys}
+    extras = [
+        *[{}] * 5,
+        {"additionalProperties": rng.choice([True, INTEGER])},
+        {"patternProperties": {"^x[12]$": INTEGER}, "additionalProperties": False},
+        {"minProperties": rng.randint(1, len(keys))},
+        {"maxProperties": 2},
+        {"dependentRequired": {keys[0]: [keys[-1]]}},
+        {"properties": properties | {"next": {"$ref": "#"}}},
+    ]
+    return members(keys[: rng.randrange(3)]) | {"properties": properties} | rng.choice(extras)
+
+
+def random_case(rng):
+    def parameters():
+        is_union = rng.random() < 0.2
+        return (
+            {"anyOf": [random_object(rng, 1) for _ in "ab"]} if is_union else random_object(rng, 2)
+        )
+
+    names = rng.sample(["get", "get_time", "get_the_time", "写", "a&b"], rng.randint(1, 3))
+    request = chat(
+        tools=[tool(name, parameters(), strict=rng.random() < 0.9) for name in names],
+        tool_choice=rng.choice(["auto", "required", "required"]),
+        parallel_tool_calls=rng.random() < 0.7,
+        thinking={"type": rng.choice(["enabled", "disabled"])},
+    )
+    if rng.random() < 0.25:
+        request["response_format"] = answer_format(random_object(rng, 1))
+    options = [{}, {}, {"exact_index": True}, {"undeclared_keys": "allow"}, {"thinking_budget": 3}]
+    return request, rng.choice([*options, {"spelled_markers": True}])
+
+
+class CheckedCursor:
+    """Keeps each mask, and now and then checks one, a rollback or a fork against them."""
+
+    def __init__(self, matcher, rng):
+        self.matcher, self.rng = matcher, rng
+        self.masks, self.ids = [], []
+
+    def bitmask(self):
+        self.masks.append(mask_of(self.matcher))
+        if self.rng.random() < (0.1 if self.matcher.stage.startswith("value") else 0.02):
+            assert (accepted_tokens(self.matcher) == self.masks[-1]).all(), self.matcher.stage
+        if self.rng.random() < 0.1:
+            self.go_back_and_return()
+        return numpy.packbits(self.masks[-1], bitorder="little").tobytes()
+
+    def go_back_and_return(self):
+        original, rng = self.matcher, self.rng
+        matcher = self.matcher = original.fork() if rng.random() < 0.5 else original
+        length = max(len(self.ids) - rng.choice([1, 2, 5, 30, 10**6]), 0)
+        matcher.rollback(len(self.ids) - length)
+        # As in speculative decoding, a few other tokens are taken first, and then taken back.
+        detour = 0
+        while detour < 3 and not matcher.is_terminated():
+            assert matcher.accept_token(rng.choice(mask_of(matcher).nonzero()[0]))
+            detour += 1
+        matcher.rollback(detour)
+        for token, mask in zip(self.ids[length:], self.masks[length:], strict=False):
+            assert rng.random() < 0.5 or (mask_of(matcher) == mask).all()
+            assert matcher.accept_token(token)
+        assert (mask_of(matcher) == self.masks[-1]).all()
+        assert (mask_of(original) == self.masks[-1]).all()
+
+    def accept(self, token):
+        self.ids.append(token)
+        return self.matcher.accept_token(token)
+
+
+def engine_for(seed):
+    return "outlines" if seed % 20 == 19 else (None, "xgrammar", "llguidance")[seed % 3]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_masks_rollback_and_forks_agree_and_turns_are_valid(seed):
+    rng, tokenizer = random.Random(seed), generated_tokenizer()
+    request, options = random_case(rng)
+    try:
+        sampler = Sampler(compile_request(request, tokenizer=tokenizer, **options), tokenizer)
+    except RequestError as error:
+        pytest.skip(str(error))
+    for number in range(3):
+        matcher = start(request, engine=engine_for(seed), **options)
+        ids = sampler.walk(CheckedCursor(matcher, rng), number)
+        problems = validate(ids, request, tokenizer=tokenizer, **checked_as(request, options))
+        is_exact = all(found.effect != "admits_invalid" for found in matcher.relaxations)
+        assert not (is_exact and faults(problems)), tokenizer.decode(ids)
+
+
+def checked_as(request, options):
+    is_strict = all(entry["function"]["strict"] for entry in request["tools"])
+    return options if is_strict else options | {"strict": False}
+
+
+def faults(problems):
+    """No grammar can bar a repeated undeclared key inside JSON."""
+    return [problem for problem in problems if problem.code != "repeated_key"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_valid_turn_of_a_whole_grammar_is_admitted(seed):
+    rng, tokenizer = random.Random(seed), generated_tokenizer()
+    request, options = random_case(rng)
+    try:
+        whole = Judge(request, ("xgrammar", "llguidance")[seed % 2], tokenizer, **options)
+    except RequestError as error:
+        pytest.skip(str(error))
+    for ids in whole.samples(4):
+        is_utf8 = "\ufffd" not in tokenizer.decode(ids)
+        if is_utf8 and not validate(ids, request, tokenizer=tokenizer, **options):
+            assert follows(start(request, **options), ids), tokenizer.decode(ids)
