@@ -23,8 +23,9 @@ from xtml_grammar.schema.shapes import String
 
 _KEYWORD = "format"
 _POINTER = f"/properties/{INPUT}"
+_ROLES = ("pattern", "minLength", "maxLength", "type", "$ref")
 # Whatever an engine loses of the input, the tool's `format` is what asked for it.
-_ORIGINS = tuple(Origin(role, _POINTER, _KEYWORD) for role in ("pattern", "minLength", "maxLength"))
+_ORIGINS = tuple(Origin(role, _POINTER, _KEYWORD) for role in _ROLES)
 _ANY_INPUT = ir.Text(ir.ANY_TEXT, 0, None, ir.Encoding.RAW)
 
 

@@ -105,8 +105,6 @@ class Conversation:
         self.messages: list[Message] = []
         # Each `tools` field by its message's position; -1 is the request's own.
         self.tool_lists: dict[int, ToolList] = {}
-        # The tools that a field other than `tools` asks a server to run.
-        self.server_tools: tuple[ServerTool, ...] = ()
         # The tools that a later message takes back.
         self.withdrawn: set[str] = set()
         # Whether the API continues a final assistant message with no field that asks for it.
@@ -153,8 +151,7 @@ class Request:
 
     @property
     def server_tools(self) -> tuple[ServerTool, ...]:
-        listed = (tool for found in self.tool_lists.values() for tool in found.server_tools)
-        return (*listed, *self.conversation.server_tools)
+        return tuple(tool for found in self.tool_lists.values() for tool in found.server_tools)
 
     @property
     def callable_tools(self) -> Mapping[str, Tool]:

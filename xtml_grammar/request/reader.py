@@ -20,12 +20,13 @@ from xtml_grammar.request.fields import Fields, read_flag, read_list, read_objec
 from xtml_grammar.request.model import Api, Conversation, Prefill, Request, ServerTool, ToolList
 from xtml_grammar.request.parts import joined_text
 from xtml_grammar.request.thinking import read_thinking
-from xtml_grammar.request.tools import all_tools, read_tools
+from xtml_grammar.request.tools import all_tools, read_tools, with_server_tools
 
 # In these fields vLLM, SGLang and llama.cpp take a grammar of the client's own for the whole reply.
 OWN_GRAMMAR_FIELDS = frozenset(
     ("structured_outputs", "structural_tag", "regex", "ebnf", "grammar", "json_schema")
 ).union(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar"))
+# With these a client asks a provider to run tools, without listing them in `tools`.
 _SERVER_FIELDS = {"web_search_options": "web_search", "mcp_servers": "mcp"}
 # With these a server writes another prompt than `render` would.
 _TEMPLATE_FIELDS = ("chat_template", "documents")
@@ -64,6 +65,10 @@ def read_request(request: Any, format: Format | None = None, *, api: Api | None 
         recognition.check_is_request(fields)
         _check_extras(fields, conversation)
     tools = _own_tools(fields)
+    if not _SERVER_FIELDS.keys().isdisjoint(fields):
+        asked = (name for name in _SERVER_FIELDS if fields.get(name, []) != [])
+        more = tuple(ServerTool(name, _SERVER_FIELDS[name]) for name in asked)
+        tools = with_server_tools(tools or read_tools([], "tools"), more)
     if tools:
         conversation.tool_lists[-1] = tools
     api = api or recognition.detect_api(fields, tools.api if tools else None)
@@ -148,11 +153,6 @@ def _check_extras(fields: Fields, conversation: Conversation) -> None:
             raise RequestError(
                 name, "a grammar of its own can't be honoured; use `response_format`"
             )
-    conversation.server_tools = tuple(
-        ServerTool(name, kind)
-        for name, kind in _SERVER_FIELDS.items()
-        if fields.get(name, []) != []
-    )
     for name in _TEMPLATE_FIELDS:
         if fields.get(name):
             conversation.refuse_prompt(name, "is for a chat template, and can't be honoured")

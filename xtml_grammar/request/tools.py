@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from operator import itemgetter
 from typing import Annotated, Any, Literal
 
@@ -178,6 +179,11 @@ def _read_message_json(data: bytes, field: str) -> ToolList:
             reason = f"{brief(name)} must match {_MESSAGE_TOOL_NAME.pattern}"
             raise RequestError(_name_field(tool), reason)
     return found
+
+
+@weighted(4_000_000, _weight)
+def with_server_tools(found: ToolList, more: tuple[ServerTool, ...]) -> ToolList:
+    return replace(found, server_tools=found.server_tools + more)
 
 
 @weighted(4_000_000, _weight)
