@@ -10,7 +10,6 @@ from xtml_grammar.parser.lexer import Chunk
 from xtml_grammar.parser.recovery import turn_of_reply
 from xtml_grammar.parser.replies import Choice, is_reply, read_choices
 from xtml_grammar.parser.result import Turn, parse_generated
-from xtml_grammar.parser.stream import StreamParser as StreamParser
 from xtml_grammar.request import Request, read_request
 
 if TYPE_CHECKING:

@@ -38,7 +38,9 @@ class Tokenizer:
         self.control_ids = frozenset(control_tokens.values())
         self.encode = encode
         """Text to ids. A control token's spelling stays ordinary text."""
-        self.encode_segment = bounded(8192)(lambda text: tuple(encode(text)))
+        self.encode_segment: Callable[[str], tuple[int, ...]] = bounded(8192)(
+            lambda text: tuple(encode(text))
+        )
         """`encode` for the short, recurring pieces of tags."""
 
     @classmethod
