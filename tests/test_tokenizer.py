@@ -55,6 +55,11 @@ def test_bad_sources_are_named(tmp_path):
     for source in (tmp_path / "bad", tmp_path / "absent", tmp_path):
         with pytest.raises(SetupError, match=tmp_path.name):
             Tokenizer.from_pretrained(source)
+    (tmp_path / "tokenizer.json").write_text("{}")
+    with pytest.raises(SetupError, match="is not a Hugging Face tokenizer"):
+        Tokenizer.from_pretrained(tmp_path)
+    with pytest.raises(SetupError, match="must be a path or a name"):
+        Tokenizer.from_pretrained(None)
 
 
 def test_a_hub_name_is_fetched_and_must_have_the_markers():

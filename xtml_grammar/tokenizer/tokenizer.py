@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from xtml_grammar.caching import bounded
-from xtml_grammar.errors import SetupError, require
+from xtml_grammar.errors import SetupError, brief, require
 from xtml_grammar.format.definition import Format, Profile
 from xtml_grammar.format.loader import default_format
 from xtml_grammar.tokenizer.ids import read_ids
@@ -46,7 +46,7 @@ class Tokenizer:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], format: Format | None = None) -> Tokenizer:
         """A file of tiktoken ranks; the profile gives the pattern and the control tokens."""
-        if Path(path).is_dir():
+        if _path(path).is_dir():
             return cls.from_pretrained(path, format)
         return _from_ranks(_read_ranks(Path(path)), (format or default_format()).profile, {})
 
@@ -55,15 +55,14 @@ class Tokenizer:
         cls, name: str | os.PathLike[str], format: Format | None = None
     ) -> Tokenizer:
         """A ranks file, a model folder or a name on the Hugging Face hub. Runs no remote code."""
-        if Path(name).is_file():
+        if _path(name).is_file():
             return cls.from_file(name, format)
         folder = Path(name) if Path(name).is_dir() else _download(os.fspath(name))
         if (folder / _RANKS_FILE).exists():
             profile = (format or default_format()).profile
             return _from_ranks(_read_ranks(folder / _RANKS_FILE), profile, _added_tokens(folder))
         if (folder / _FAST_FILE).exists():
-            fast = require("tokenizers", "hub").Tokenizer.from_file(str(folder / _FAST_FILE))
-            return cls.from_huggingface(fast, format)
+            return cls.from_huggingface(_read_fast(folder / _FAST_FILE), format)
         raise SetupError(os.fspath(name), f"has neither {_RANKS_FILE} nor {_FAST_FILE}")
 
     @classmethod
@@ -117,6 +116,20 @@ class Tokenizer:
 @bounded(8)
 def _builtin(profile: Profile) -> Tokenizer:
     return _from_ranks({bytes([byte]): byte for byte in range(256)}, profile, {})
+
+
+def _path(name: Any) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise SetupError("tokenizer", f"must be a path or a name, not {brief(name)}")
+    return Path(name)
+
+
+def _read_fast(path: Path) -> Any:
+    tokenizers = require("tokenizers", "hub")
+    try:
+        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+    except Exception as error:  # `tokenizers` raises no class of its own
+        raise SetupError(str(path), f"is not a Hugging Face tokenizer: {error}") from None
 
 
 def _read_ranks(path: Path) -> dict[bytes, int]:
