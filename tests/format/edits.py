@@ -86,6 +86,8 @@ HONOURED = {
 REFUSED = [
     ("syntax", "Unexpected", ("start:", "start")),
     ("syntax", "missing", ("call+", "missing+")),
+    ("syntax", "template arguments", ('SEP value close{"json"}', 'SEP value{"json"}')),
+    ("syntax", "not defined", ("KEY:    QUOTED", "KEY: UNKNOWN")),
     ("syntax", "more than once", "key: KEY"),
     ("syntax", "%import", '%ignore " "'),
     ("syntax", "%import", "%extend value: KEY"),
@@ -112,6 +114,7 @@ REFUSED = [
     ("tools", "of its own", ('"tools"', '"call"')),
     ("notes", "another name", *notes("content")),
     ("notes", "greedy", *notes("/(a)\\1/")),
+    ("notes", "not empty", *notes('("a" | "")')),
     ("notes", "anchor", *notes("/^a$/")),
     ("notes", "lookahead", *notes("/(?!no)[a-z]+/")),
     ("notes", "smaller", *notes("/[ab]*a[ab]{24}/")),

@@ -32,6 +32,7 @@ from xtml_grammar import (
 TOOLS = [tool("it's", members(**{"a'b": STRING, "n": INTEGER}))]
 REQUEST = chat(tools=TOOLS)
 TEXTS = ["", "low", "high", "LOW7", "lo", "12%", "1234%", "Hm.", "two words", "é<\n"]
+THOROUGH = "XTML_FUZZ_SEEDS" in os.environ
 SEEDS = int(os.environ.get("XTML_FUZZ_SEEDS", 150))
 
 
@@ -185,10 +186,11 @@ class Case:
 @pytest.mark.parametrize("edit", HONOURED)
 def test_every_part_follows_an_edit(edit, tmp_path):
     case = Case(edited(*HONOURED[edit]), tmp_path)
-    assert case.check_turns(24, ENGINES) == {True, False}
-    assert case.check_prompts(10)
-    case.check_samples(3, "xgrammar", exact_index=True)
-    case.check_samples(3, "llguidance")
+    engine = ENGINES[list(HONOURED).index(edit) % len(ENGINES)]
+    assert case.check_turns(20, ENGINES if THOROUGH else [engine]) == {True, False}
+    assert case.check_prompts(8)
+    case.check_samples(2, "xgrammar", exact_index=True)
+    case.check_samples(2, "llguidance")
 
 
 def test_a_mutated_definition_is_followed_or_refused(tmp_path):

@@ -181,18 +181,12 @@ class Notation:
             self.refuse(owner, f"{spell(Pattern(regex))} {error}. Allowed are {allowed}")
 
     def _read(self, owner: str, tree: Any) -> Expression:
-        from lark.load_grammar import PrepareLiterals
-
         kind = getattr(tree, "data", None)
         name = str(tree.name) if kind is None else self._terminals.get(id(tree), owner)
         if kind is None or name != owner:
             return Name(name)
         if kind in ("literal", "range"):
-            pattern = getattr(PrepareLiterals(), kind)(*tree.children).children[0]
-            flags = "".join(sorted(pattern.flags))
-            if pattern.type == "re":
-                return Pattern(pattern.value, flags)
-            return Pattern(re.escape(pattern.value), flags) if flags else String(pattern.value)
+            return self._read_literal(owner, tree)
         if kind in ("expr", "maybe", "alias"):
             item, (suffix, *counts) = self._read(owner, tree.children[0]), tree.children[1:] or ["?"]
             if kind == "alias":
@@ -207,6 +201,20 @@ class Notation:
             return Name(spell(parts[0]), parts[1:])
         return Alternatives(parts) if kind == "expansions" and len(parts) > 1 else series(parts)
 
+    def _read_literal(self, owner: str, tree: Any) -> String | Pattern:
+        from lark.exceptions import LarkError
+        from lark.load_grammar import PrepareLiterals
+
+        try:
+            pattern = getattr(PrepareLiterals(), tree.data)(*tree.children).children[0]
+        except (LarkError, AssertionError) as error:
+            allowed = 'strings that are not empty, regular expressions, and ranges such as "a".."z"'
+            self.refuse(owner, f"Lark can't read {' '.join(tree.children)} ({error}); it takes {allowed}")
+        flags = "".join(sorted(pattern.flags))
+        if pattern.type == "re":
+            return Pattern(pattern.value, flags)
+        return Pattern(re.escape(pattern.value), flags) if flags else String(pattern.value)
+
     def _declaration(self, name: str) -> re.Match[str] | None:
         start = rf"^[ \t]*(?:[?!]*{re.escape(name)}[ \t]*[{{.:]|%import.*\b{re.escape(name)}\b)"
         return re.search(start, self._source, re.MULTILINE)
@@ -220,11 +228,15 @@ class Notation:
         return self._source.count("\n", 0, position) + 1
 
     def _located(self, message: str) -> str:
-        """Lark's message, after the line that it gives or that uses the name that it quotes."""
-        if found := re.search(r"line (\d+)", message):
-            return f"line {found[1]}: {message.strip()}"
-        quoted = re.search(r"'([^']+)'|: (\w+)$|literal.*(\"\")", message)
-        word = re.escape(quoted[quoted.lastindex or 0]) if quoted else r"\Z"
-        uses = list(re.finditer(rf"^(?![ \t]*//).*(?<!\w){word}(?!\w)", self._source, re.MULTILINE))
-        use = uses[-1 if "more than once" in message else 0].start() if uses else 0
-        return f"line {self._line_at(use)}: {message.strip()}"
+        """Lark's message, after the line that it gives, or that has the name that it blames."""
+        message = message.strip()
+        if given := re.search(r"line (\d+)", message):
+            line = min(int(given[1]), self._line_at(len(self._source.rstrip())))
+        elif owner := re.search(r"(\w+)\)$", message):  # as in "(in rule call)"
+            line = self._line_of(owner[1])
+        elif name := re.search(r"(?<=')\w+(?=')|(?<=: )\w+$", message):
+            uses = re.finditer(rf"^(?![ \t]*//).*\b{name[0]}\b", self._source, re.MULTILINE)
+            line = self._line_at(max((use.start() for use in uses), default=0))
+        else:
+            line = 1
+        return f"line {line}: {message}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
 from xtml_grammar import jsontext
@@ -12,7 +12,7 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.tokenizer import read_tokenizer
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Sequence
 
     from xtml_grammar.tokenizer import Tokenizer
 
@@ -66,21 +66,17 @@ class Prompt:
             )
         return {"input_ids": ids, "assistant_masks": mask}
 
-    def _encode(self, tokenizer: Tokenizer) -> Iterator[Sequence[int]]:
+    def _encode(self, tokenizer: Tokenizer) -> list[Sequence[int]]:
         tokenizer = read_tokenizer(tokenizer, self.format)
         marker_ids = zip(self.format.markers, tokenizer.marker_ids(self.format), strict=True)
-        markers = {marker: (token,) for marker, token in marker_ids}
-        for text, kind, _ in self.segments:
-            if kind == "tag":
-                yield tokenizer.encode_segment(text)
-            elif kind == "marker":
-                yield markers[text]
-            elif kind == "text":
-                yield tokenizer.encode(text)
-            elif kind == "option":
-                yield _encode_option(tokenizer, text)
-            else:
-                yield tokenizer.encode_marked(text)
+        encoders: dict[str, Callable[[str], Sequence[int]]] = {
+            "marker": {marker: (token,) for marker, token in marker_ids}.__getitem__,
+            "tag": tokenizer.encode_segment,
+            "option": partial(_encode_option, tokenizer),
+            "text": tokenizer.encode,
+            "image": tokenizer.encode_marked,
+        }
+        return [encoders[kind](text) for text, kind, _ in self.segments]
 
     def __repr__(self) -> str:
         return f"<Prompt of {len(self.text):,} characters>"
