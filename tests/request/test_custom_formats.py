@@ -8,6 +8,7 @@ import lark
 import pytest
 
 from tests.engines import CONTEXT_FREE, ENGINES, Judge
+from tests.staged import walking
 from tests.turns import call, turn
 from xtml_grammar import RequestError, compile_request, parse
 from xtml_grammar.compiler.custom_matching import input_fault
@@ -110,6 +111,7 @@ NESTED = [
     'start: item ("," item)*\nitem: /a+/ | "(" [start] ")"',
     'start: ("(" start ")" start)?',
     'start: (part?)*\npart: "(" start ")"',
+    'start: ("a"* part*)+\npart: "(" start ")"',
 ]
 
 
@@ -202,3 +204,27 @@ def test_long_inputs_are_checked():
 
 def test_an_operator_can_turn_the_format_off():
     assert Judge(custom("a", "regex"), strict=False).accepts(written("b"))
+
+
+@pytest.mark.parametrize("engine", walking.ENGINES)
+@pytest.mark.parametrize(
+    ("definition", "good", "bad"),
+    [
+        (PATCH, "*** Begin Patch\n*** Add File: é\n+a < b\n*** End Patch", "*** Begin Patch\nx"),
+        (ARITHMETIC, "(1 + 23) * 4", "(1 + 23"),
+        (NESTED[3], "", ")"),
+    ],
+    ids=["patch", "arithmetic", "empty"],
+)
+def test_the_staged_matcher_enforces_a_format(definition, good, bad, engine):
+    request = custom(definition)
+    assert walking.admits(request, written(good), engine=engine)
+    relaxations = walking.start(request, engine=engine).relaxations
+    is_exact = all(relaxation.effect == "blocks_valid" for relaxation in relaxations)
+    assert is_exact or engine == "outlines"
+    assert walking.admits(request, written(bad), engine=engine) != is_exact
+
+
+def test_the_staged_matcher_lets_a_patch_hold_the_start_of_a_marker():
+    patch = "*** Begin Patch\n*** Add File: a.elm\n+f <| x\n*** End Patch"
+    assert walking.admits(custom(PATCH), written(patch))

@@ -3,11 +3,12 @@
 Text that an engine matches as one regular language is kept free of markers by the lowerings. Rules
 are not, so here no terminal may hold the two characters that open a marker, `<|`, and no terminal
 that ends in `<` may come before one that starts with `|`. Engines also need every rule to end, and
-to consume a character before it comes back to itself.
+to consume a character before it comes back to itself or goes round a loop.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -54,6 +55,8 @@ class RuleWriter:
         self._prefix = prefix
         self._budget = budget
         self._written: dict[ir.Node, ir.Node] = {}
+        self._tightened: dict[ir.Node, ir.Node] = {}
+        self._bodies: dict[str, ir.Node] = {}
         self._rule_edges: dict[str, _Edges] = {}
         self._edges: dict[ir.Node, _Edges] = {}
         self.narrows_terminals = False
@@ -72,30 +75,54 @@ class RuleWriter:
             raise Unsafe("a rule may come back to itself before any text")
         if self._edges_of(unit.body).holds_opening:
             raise Unsafe(f"two of its terminals together may spell {self._opening}")
-        return unit
+        self._bodies = dict(rules)
+        rules = tuple((name, self._tighten(body)) for name, body in rules)
+        return ir.Unit(self._tighten(unit.body), rules, ())
 
     def _name(self, rule: str) -> str:
         return f"{self._prefix}_{rule}"
 
     def _write(self, node: ir.Node) -> ir.Node:
         if node not in self._written:
-            self._budget.spend(2)
-            parts = [] if isinstance(node, ir.Lexeme) else list(map(self._write, ir.children(node)))
-            match node:
-                case ir.Lexeme(language):
-                    written = self._terminal(language)
-                case ir.Reference(name):
-                    written = ir.Reference(self._name(name))
-                case ir.Rule(name):
-                    written = ir.rule(name, parts[0])
-                case ir.Repeat(_, least, most):
-                    written = ir.repeat(parts[0], least, most)
-                case ir.Sequence():
-                    written = ir.sequence(*parts)
-                case _:
-                    written = ir.choice(*parts)
-            self._written[node] = written
+            if isinstance(node, ir.Lexeme):
+                self._written[node] = self._terminal(node.body)
+            elif isinstance(node, ir.Reference):
+                self._written[node] = ir.Reference(self._name(node.name))
+            else:
+                self._written[node] = self._rebuilt(node, self._write)
         return self._written[node]
+
+    def _rebuilt(self, node: ir.Node, change: Callable[[ir.Node], ir.Node]) -> ir.Node:
+        parts = list(map(change, ir.children(node)))
+        self._budget.spend(2 + len(parts))
+        match node:
+            case ir.Rule(name):
+                return ir.rule(name, parts[0])
+            case ir.Repeat(_, least, most):
+                return ir.repeat(parts[0], least, most)
+            case ir.Sequence():
+                return ir.sequence(*parts)
+        return ir.choice(*parts)
+
+    def _tighten(self, node: ir.Node) -> ir.Node:
+        """Make each turn of a loop consume text: `(a? b*)*` becomes `(a | b)*`."""
+        if isinstance(node, ir.Lexeme | ir.Reference):
+            return node
+        if node not in self._tightened:
+            loop = node
+            if isinstance(node, ir.Repeat) and node.most is None:
+                is_empty = self._edges_of(node.item).is_empty
+                loop = ir.repeat(self._solid_parts(node.item)) if is_empty else node
+            self._tightened[node] = self._rebuilt(loop, self._tighten)
+        return self._tightened[node]
+
+    def _solid_parts(self, node: ir.Node) -> ir.Node:
+        """A choice of parts that are never empty, and that repeat to what `node` repeats to."""
+        self._budget.spend(3)
+        if not self._edges_of(node).is_empty:
+            return node
+        parts = [self._bodies[node.name]] if isinstance(node, ir.Reference) else ir.children(node)
+        return ir.choice(*map(self._solid_parts, parts))
 
     def _terminal(self, language: ir.Node) -> ir.Node:
         """A lexer takes no empty terminal, so one that may be empty becomes optional."""

@@ -12,7 +12,7 @@ from typing import Any
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CALLS
 from xtml_grammar.request import python_types
-from xtml_grammar.request.fields import Fields, read_list
+from xtml_grammar.request.fields import Fields
 from xtml_grammar.request.model import Conversation
 from xtml_grammar.request.parts import chat_parts
 from xtml_grammar.request.tools import read_message_tools
@@ -28,7 +28,7 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
     first = len(messages)
     # A definition may add roles of its own.
     roles = (*_SPEAKERS, *conversation.format.roles)
-    messages += read_list(fields.get("messages"), "messages")
+    messages += fields.get("messages", ())
     for position in _unusual(messages, roles):
         message = messages[position]
         place = f"messages[{position - first}]"

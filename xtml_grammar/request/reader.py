@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
+
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
@@ -43,7 +45,8 @@ _READERS: dict[str, Callable[[Fields, Conversation], None]] = {
     "responses": responses.read_conversation,
     "anthropic": anthropic.read_conversation,
 }
-_JSON_TYPES = frozenset((dict, list, str, bool, int))
+_FOREIGN_FIELDS = frozenset(("input", "instructions", "text", "reasoning", "chat_template_kwargs"))
+_PRESENT_TYPES = frozenset((dict, list, str, bool, int, msgspec.Raw))
 
 
 def read_request(request: Any, format: Format | None = None, *, api: Api | None = None) -> Request:
@@ -58,21 +61,23 @@ def read_request(request: Any, format: Format | None = None, *, api: Api | None 
     if format is not None and not isinstance(format, Format):
         raise SetupError("format", f"must be what load_format returns, not {brief(format)}")
     fields = _fields(request)
-    if api not in (None, *_READERS):
+    if api is not None and api not in tuple(_READERS):
         raise SetupError("api", f"must be one of {', '.join(_READERS)}; not {brief(api)}")
     conversation = Conversation(format or default_format())
-    if "text" in fields or not recognition.KNOWN_FIELDS.issuperset(fields):
+    has_extras = "text" in fields or not recognition.KNOWN_FIELDS.issuperset(fields)
+    if has_extras:
         recognition.check_is_request(fields)
         _check_extras(fields, conversation)
     tools = _own_tools(fields)
-    if not _SERVER_FIELDS.keys().isdisjoint(fields):
+    if has_extras and not _SERVER_FIELDS.keys().isdisjoint(fields):
         asked = (name for name in _SERVER_FIELDS if fields.get(name, []) != [])
         more = tuple(ServerTool(name, _SERVER_FIELDS[name]) for name in asked)
         tools = with_server_tools(tools or read_tools([], "tools"), more)
     if tools:
         conversation.tool_lists[-1] = tools
     api = api or recognition.detect_api(fields, tools.api if tools else None)
-    _check_foreign_fields(fields, api, conversation)
+    if api == "responses" or not _FOREIGN_FIELDS.isdisjoint(fields):
+        _check_foreign_fields(fields, api, conversation)
     _READERS[api](fields, conversation)
     read = assemble(fields, api, conversation)
     read.format.check_thinking(read.effort is not None)
@@ -100,7 +105,7 @@ def _fields(request: Any) -> dict[str, Any]:
     fields = {
         name: value
         for name, value in body.items()
-        if type(value) in _JSON_TYPES or not jsontext.is_absent(value)
+        if type(value) in _PRESENT_TYPES or not jsontext.is_absent(value)
     }
     if "result" in fields and "messages" not in fields:
         result = jsontext.plain(fields["result"])

@@ -35,6 +35,7 @@ __all__ = [
 _MESSAGE_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
 _ABSENT = msgspec.Raw()
 _DICTS = {dict}
+_TEXT = (str, msgspec.Raw)
 
 
 class _Function(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -54,7 +55,9 @@ _decode_function_tools = msgspec.json.Decoder(list[_FunctionTool]).decode
 
 def read_tools(tools: Any, field: str, legacy: bool = False) -> ToolList:
     """`legacy` tools come from Chat's `functions`."""
-    return read_tool_json(_frozen(tools, field), field, legacy)
+    if isinstance(tools, _TEXT):
+        return _read_text(tools if isinstance(tools, str) else bytes(tools), field, legacy)[0]
+    return _read_json(_frozen(tools, field), field, legacy)[0]
 
 
 def read_message_tools(tools: Any, field: str) -> ToolList:
@@ -86,8 +89,6 @@ def all_tools(tool_lists: Collection[ToolList]) -> Mapping[str, Tool]:
 
 
 def _frozen(tools: Any, field: str) -> bytes:
-    if isinstance(tools, str | msgspec.Raw):
-        return _compact(tools if isinstance(tools, str) else bytes(tools), field)[0]
     tools = read_list(tools, field)
     _check_count(tools, field)
     if not _DICTS.issuperset(map(type, tools)):
@@ -99,10 +100,11 @@ def _frozen(tools: Any, field: str) -> bytes:
 
 
 @weighted(16_000_000, itemgetter(1))
-def _compact(text: str | bytes, field: str) -> tuple[bytes, int]:
+def _read_text(text: str | bytes, field: str, legacy: bool) -> tuple[ToolList, int]:
     """Logs and data sets repeat one list, as JSON text, in row after row."""
-    data = _frozen(read_list(text if isinstance(text, str) else msgspec.Raw(text), field), field)
-    return data, len(text) + len(data) + 1000
+    data = _frozen(text if isinstance(text, str) else msgspec.Raw(text), field)
+    found, weight = _read_json(data, field, legacy)
+    return found, weight + len(text)
 
 
 def _weight(found: ToolList) -> int:
