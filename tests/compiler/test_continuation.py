@@ -60,7 +60,7 @@ def test_reasoning_is_continued_while_there_is_no_content():
         "continue_final_message": True,
     }
     assert render(request).text.endswith(text([*start("think"), "So"]))
-    assert Judge(request).accepts(turn(think=" far"))
+    assert Judge(request).accepts(turn(think=" far", response="x"))
     assert parse(text(turn(think=" far")), request).message["reasoning_content"] == " far"
 
 

@@ -1,16 +1,19 @@
 """Random schemas and patterns, on real engines, against independent judges."""
 
 import json
+import math
 import os
 import random
 import re
+from decimal import Decimal
 
 import jsonschema
 import pytest
 
 from tests.engines import Judge, ValueJudge
-from tests.turns import answer_request, dump, turn
-from xtml_grammar import XtmlError, compile_request, parse
+from tests.turns import TYPES, answer_request, call, dump, members, text, tool_request, turn
+from xtml_grammar import XtmlError, compile_request, limits, parse, validate
+from xtml_grammar.compiler import schemas
 
 SEEDS = range(int(os.environ.get("XTML_FUZZ_SEEDS", "60")))
 KEYS, WORDS = ["a", "b", "ab"], ["", "a", "b", "ab", "abc"]
@@ -70,6 +73,22 @@ def random_schema(rng, depth=3):
     return schema | {"then": sub(), "else": sub()} if "if" in schema else schema
 
 
+PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+PYTHON_TYPES |= {"object": "dict", "array": "list", "null": "None"}
+
+
+def in_any_dialect(rng, schema):
+    """The same schema, with some of its type names as Gemini or Python writes them."""
+    if isinstance(schema, list):
+        return [in_any_dialect(rng, part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    written = {key: in_any_dialect(rng, part) for key, part in schema.items()}
+    if "type" in schema:
+        written["type"] = [rng.choice([t, t.upper(), PYTHON_TYPES[t]]) for t in schema["type"]]
+    return written
+
+
 def has_repeated_key(text):
     found = []
     json.loads(text, object_pairs_hook=lambda pairs: found.append(len(dict(pairs)) < len(pairs)))
@@ -82,7 +101,7 @@ def test_random_schemas_match_jsonschema(seed, tokenizer):
     schema = random_schema(rng)
     is_valid = jsonschema.Draft202012Validator(schema).is_valid
     values = [random_value(rng) for _ in range(40)]
-    request = answer_request(schema, thinking={"type": "disabled"})
+    request = answer_request(in_any_dialect(rng, schema), thinking={"type": "disabled"})
     try:
         judge = Judge(request, engine_for(seed), undeclared_keys="allow")
     except XtmlError as error:
@@ -91,7 +110,8 @@ def test_random_schemas_match_jsonschema(seed, tokenizer):
         return
     is_exact = not judge.relaxed("admits_invalid")
     for value in values:
-        accepted = judge.accepts(turn(think=None, response=dump(value)))
+        answer = json.dumps(value, indent=rng.choice([None, 1, "\t"])) + rng.choice(["", "\n"])
+        accepted = judge.accepts(turn(think=None, response=answer))
         assert accepted == is_valid(value) or (accepted and not is_exact), (schema, value)
     for ids in judge.samples(3):
         answer = parse(ids, request, tokenizer=tokenizer).message["content"]
@@ -99,12 +119,36 @@ def test_random_schemas_match_jsonschema(seed, tokenizer):
         assert not (is_exact and is_plain) or is_valid(json.loads(answer)), (schema, answer)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_schema_out_of_steps_keeps_its_arguments_and_lists_the_rest(seed, monkeypatch):
+    rng = random.Random(seed)
+    kinds = {key: rng.choice(["string", "number", "array", "object"]) for key in KEYS}
+    parts = {
+        key: {"type": kind, "anyOf": [random_schema(rng) for _ in range(6)]}
+        for key, kind in kinds.items()
+    }
+    schema = members(["id"], id={"type": "integer"}, **parts)
+    is_valid = jsonschema.Draft202012Validator(schema).is_valid
+    with monkeypatch.context() as patch:
+        steps = rng.choice([3000, 5000, 10_000])
+        patch.setattr(schemas, "Budget", lambda _: limits.Budget(steps))
+        judge = Judge(tool_request(schema), engine_for(seed), undeclared_keys="allow")
+    assert not judge.accepts(turn(call("f"))) and not judge.accepts(turn(call("f", {"id": "1"})))
+    for _ in range(30):
+        key, value = rng.choice(KEYS), random_value(rng)
+        accepted = judge.accepts(turn(call("f", {"id": 1, key: value})))
+        if is_valid({"id": 1, key: value}):
+            assert accepted or judge.relaxed("blocks_valid"), (schema, key, value)
+        elif accepted:
+            assert judge.relaxed("admits_invalid") and TYPES[type(value)] == kinds[key]
+
+
 def random_pattern(rng, depth=3):
-    atoms = ["a", "b", "-", "[ab]", "[^a]", ".", r"\d", '"', "<"]
+    atoms = ["a", "b", "-", "[ab]", "[^a]", ".", r"\d", '"', "<", "(?i:A)", "[]a]", r"\141"]
     if not depth or rng.random() < 0.25:
-        return rng.choice(atoms + ["^", "$", r"\b"] * (rng.random() < 0.3))
+        return rng.choice(atoms + ["^", "$", r"\b", r"\A", r"\Z"] * (rng.random() < 0.3))
     left, right = random_pattern(rng, depth - 1), random_pattern(rng, depth - 1)
-    quantifier = rng.choice(["*", "+", "?", "{2}", "{1,3}", "{2,}", "{0,2}?"])
+    quantifier = rng.choice(["*", "+", "?", "{2}", "{1,3}", "{2,}", "{0,2}?", "{,2}"])
     forms = [left + right] * 3 + [f"(?:{left}|{right})", f"(?!{left}){right}", f"(?={left}){right}"]
     return rng.choice(forms + [f"({left}){quantifier}", f"({left}{right}){quantifier}"] * 2)
 
@@ -114,13 +158,14 @@ def test_random_patterns_match_re(seed):
     rng = random.Random(seed)
     pattern = random_pattern(rng)
     pattern = f"^(?:{pattern})$" if seed % 3 else pattern
+    pattern = rng.choice(["", "", "(?i)", "(?s)"]) + pattern
     least, most = rng.choice([(0, 4096), (0, 4096), (2, 4096), (1, 3), (0, 70)])
     schema = {"type": "string", "pattern": pattern, "minLength": least}
     schema |= {"maxLength": most} if most < 4096 else {}
     judge = ValueJudge({"anyOf": [schema, {"type": "null"}]}, engine_for(seed))
     is_exact = not judge.judge.relaxed("admits_invalid")
     for _ in range(25):
-        word = "".join(rng.choices('aab-1"<', k=rng.randrange(6)))
+        word = "".join(rng.choices('aabA-1"<', k=rng.randrange(6)))
         is_valid = bool(re.search(pattern, word, re.ASCII)) and least <= len(word) <= most
         verdicts = judge.verdicts(word)
         may_block = word.endswith("<") and judge.judge.engine == "llamacpp"
@@ -148,6 +193,42 @@ def test_random_ranges_match_arithmetic(seed):
         is_spelled = not is_huge or (is_float and "number" in schema["type"])
         accepted = judge.accepts(turn(response=dump(value + 0)))
         assert accepted == is_valid(value) or not (is_spelled or accepted), (schema, value)
+
+
+EDGES = [6000, 2**53, 2**53 + 1, 2**63 - 1, 2**64, 10**20, 1e20, 1e23, 10**23, 3.4028235e38]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_large_numbers_are_admitted_only_as_a_client_reads_them(seed):
+    rng = random.Random(seed)
+    edge = rng.choice(EDGES) * rng.choice([1, -1])
+    keyword = rng.choice(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "enum"])
+    schema = {
+        "type": rng.choice(["number", "integer"]),
+        keyword: [edge] if keyword == "enum" else edge,
+    }
+    schema |= rng.choice([{}, {}, {"multipleOf": 1}])
+    if "exclusive" not in keyword and rng.random() < 0.4:
+        schema["$schema"] = "http://json-schema.org/draft-04/schema#"
+    is_valid = jsonschema.validators.validator_for(schema)(schema).is_valid
+    request = answer_request(
+        {**schema, "type": [schema["type"], "null"]}
+        | ({"enum": [edge, None]} if keyword == "enum" else {})
+    )
+    judge = Judge(request, engine_for(seed))
+    integers = {int(near) + step for near in (edge, Decimal(repr(edge))) for step in (-1, 0, 1)}
+    floats = {math.nextafter(edge, toward) for toward in (-math.inf, float(edge), math.inf)}
+    spellings = [f"{n}{tail}" for n in integers for tail in ("", ".0", ".5", "e0")]
+    spellings += [spell(x) for x in floats for spell in (repr, "{:.20e}".format, "{:.1f}".format)]
+    is_whole = schema["type"] == "integer" or "multipleOf" in schema
+    for spelling in [*spellings, "5.0", "-5.0"]:
+        output, value = turn(response=spelling), json.loads(spelling)
+        accepted = judge.accepts(output)
+        assert (validate(text(output), request) == []) == is_valid(value), (schema, spelling)
+        assert is_valid(value) or not accepted, (schema, spelling)
+        is_short = abs(value) < (10**21 if type(value) is int else 2**53)
+        if spelling == repr(value) and (is_short or (type(value) is float and not is_whole)):
+            assert accepted == is_valid(value), (schema, spelling)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -74,10 +74,10 @@ def constants_node(shapes: list[Number], bare_integers: bool, budget: Budget) ->
             others += [in_range(value, value), _as_float(float(value))]
         elif bare_integers and shape.typed_integer:
             others.append(digits)
-        elif abs(value) <= EXACT_FLOATS:
+        elif not _is_large(value):
             small_integers.append(digits)
         else:
-            is_float = _nearest_float_inward(value, 1) == value and abs(value) <= sys.float_info.max
+            is_float = _has_float(value) and float(value) == value
             others += [digits, _as_float(float(value)) if is_float else ir.NOTHING]
     integers = ir.sequence(ir.choice(*small_integers), ir.optional(_POINT_ZERO))
     return _named(ir.choice(integers, *others))
@@ -99,7 +99,7 @@ def _closed_bounds(shape: Number) -> tuple[Rational | None, Rational | None]:
         if shape.step:
             steps = Fraction(bound * inward) / shape.step
             return (math.floor(steps) + 1 if is_open else math.ceil(steps)) * shape.step * inward
-        if is_open and abs(bound) < EXACT_FLOATS:
+        if is_open and -EXACT_FLOATS < bound < EXACT_FLOATS:
             # Readers round to a float, so stop at the next float rather than just short of it.
             return Fraction(repr(math.nextafter(float(bound), inward * math.inf)))
         return bound + inward * is_open
@@ -114,12 +114,16 @@ def _as_float(value: float) -> ir.Node:
 
 def _is_large(bound: Rational | None) -> bool:
     """Whether floats this large skip some integers."""
-    return bound is not None and abs(bound) > EXACT_FLOATS
+    return bound is not None and not -EXACT_FLOATS <= bound <= EXACT_FLOATS
+
+
+def _has_float(value: Rational) -> bool:
+    return -sys.float_info.max <= value <= sys.float_info.max
 
 
 def _nearest_float_inward(bound: Rational, inward: int) -> Rational:
     """The last float within a large bound."""
-    if abs(bound) > sys.float_info.max:
+    if not _has_float(bound):
         return bound
     nearest = float(bound)
     is_outside = (int(nearest) - bound) * inward < 0
@@ -147,6 +151,6 @@ def _reals(low: Rational | None, high: Rational | None) -> ir.Node:
     if first is not None and last is not None and first > last:
         return integers
     # The shortest spelling of such a float may lie just outside it, as `1e+23` does.
-    ends = [end for end in (first, last) if end and EXACT_FLOATS < abs(end) <= sys.float_info.max]
+    ends = [end for end in (first, last) if end and _is_large(end) and _has_float(end)]
     shortest = (_as_float(float(end)) for end in ends)
     return ir.choice(in_range(first, last, exponents=True), integers, *shortest)
