@@ -6,7 +6,7 @@ from xtml_grammar import ir, limits
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn, lay_out_turn, plan_turn
 from xtml_grammar.compiler.schemas import CompiledSchema, settings_of
-from xtml_grammar.compiler.tools import compile_tool
+from xtml_grammar.compiler.tools import compile_tool, server_tool_notes
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.options import Options
@@ -71,4 +71,8 @@ def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> Com
     # Each numbered call copies the names of all tools.
     most_numbered = 8 + 2000 // max(len(tools), 1)
     turn = lay_out_turn(plan_turn(request, options), callee if bodies else None, most_numbered)
-    return CompiledTurn(turn.root, [*schemas.items(), *turn.schemas], notes + turn.notes)
+    return CompiledTurn(
+        turn.root,
+        [*schemas.items(), *turn.schemas],
+        [*server_tool_notes(request), *notes, *turn.notes],
+    )
