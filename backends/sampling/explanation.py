@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from xtml_grammar.display.markup import element, page, table
 from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import Format
-from xtml_grammar.grammar import compile_request
-from xtml_grammar.problem import Problem
-from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.options import Options
+from xtml_grammar.problem import Problem, printable
+from xtml_grammar.request import read_request
+from xtml_grammar.tokenizer import Tokenizer, read_ids, read_tokenizer
 from xtml_grammar.validator.turn import validate
 
-from . import sampler as sampling
+from .. import staged
+from .cursors import Cursor, allowed_tokens, cursor, is_allowed
 
-_EXAMPLES = 6
+_EXAMPLES, _MOST_ROWS = 6, 2000
 
 
 class Step(NamedTuple):
@@ -28,6 +33,8 @@ class Step(NamedTuple):
     allowed: int
     examples: list[str]
     accepted: bool
+    # On the staged matcher, the piece that gave the mask, such as "tag" or "text".
+    stage: str | None = None
 
     @property
     def choices(self) -> str:
@@ -48,11 +55,13 @@ class Explanation:
     problem: Problem | None
 
     def __str__(self) -> str:
-        lines = [f"{'step':>5}  {'token':<22} {'allowed':>8}  such as"]
+        width = max((len(step.stage) + 2 for step in self.steps if step.stage), default=0)
+        heading = "stage" if width else ""
+        lines = [f"{'step':>5}  {'token':<22} {'allowed':>8}  {heading:<{width}}such as"]
         for number, step in enumerate(self.steps):
-            token = step.text if step.is_control else brief(step.text, 22)
-            mark = " " if step.accepted else "✗"
-            lines.append(f"{number:>5} {mark}{token:<22} {step.allowed:>8,}  {step.choices}")
+            token = printable(step.text) if step.is_control else brief(step.text, 22)
+            mark, stage = " " if step.accepted else "✗", f"{step.stage or '':<{width}}"
+            lines.append(f"{number:>5} {mark}{token:<22} {step.allowed:>8,}  {stage}{step.choices}")
         if not self.is_accepted:
             lines += ["", Problem("", self.position, "", "").excerpt(self.text)]
         return "\n".join([*lines, self.verdict])
@@ -67,13 +76,16 @@ class Explanation:
             )
             for step in self.steps
         ]
-        rows = [(n, repr(s.text), f"{s.allowed:,}", s.choices) for n, s in enumerate(self.steps)]
-        header = ("step", "token", "allowed", "such as")
+        header = ["step", "token", "allowed", "such as"]
+        rows = [[n, repr(s.text), f"{s.allowed:,}", s.choices] for n, s in enumerate(self.steps)]
+        if any(step.stage for step in self.steps):
+            header.append("stage")
+            rows = [[*row, step.stage] for row, step in zip(rows, self.steps, strict=True)]
         return page(
             element("div", *tokens, kind="turn"),
             element("p", self.verdict),
             "" if self.is_accepted else table(header, rows[-4:]),
-            element("details", element("summary", "Every step"), table(header, rows)),
+            element("details", element("summary", "Every step"), table(header, rows, _MOST_ROWS)),
         )
 
 
@@ -86,36 +98,31 @@ def explain(
     format: Format | None = None,
     **options: Any,
 ) -> Explanation:
-    """Show what the mask allowed at each token, and where and why it refused one."""
-    tokenizer = tokenizer or Tokenizer.builtin(format)
-    grammar = compile_request(request, tokenizer=tokenizer, format=format, **options)
-    format = grammar.context.format
-    ids = encode_output(output, tokenizer, format) if isinstance(output, str) else list(output)
-    if not all(isinstance(token, int) and 0 <= token < tokenizer.vocab_size for token in ids):
+    """Show what the mask allowed at each token, and where and why it refused one.
+
+    The options are those of `compile_request`, and the validator gives its reason under them too.
+    """
+    checked = read_request(request, format)
+    format = checked.format
+    tokenizer = read_tokenizer("builtin" if tokenizer is None else tokenizer, format)
+    turn = cursor(engine, checked, tokenizer, **options)
+    if isinstance(output, str):
+        ids = encode_output(output, tokenizer, format)
+    else:
+        ids = read_ids(output, "output")
+    if not all(0 <= token < tokenizer.vocab_size for token in ids):
         raise SetupError("output", "must be text, or ids of the tokenizer's vocabulary")
-    cursor, stop = sampling.cursor(engine, grammar, tokenizer), tokenizer.marker_ids(format)[-1]
-    steps: list[Step] = []
-    for token in ids:
-        has_stopped = bool(steps) and steps[-1].token == stop
-        mask = b"" if has_stopped else cursor.bitmask()
-        examples = _examples(mask, tokenizer, format)
-        accepted = not has_stopped and sampling.is_allowed(mask, token) and cursor.accept(token)
-        is_control, allowed = token in tokenizer.control_ids, int.from_bytes(mask).bit_count()
-        text = tokenizer.decode([token])
-        steps.append(Step(token, text, is_control, allowed, examples, accepted))
-        if not accepted:
-            break
-    text = tokenizer.decode(ids)
+    steps, text = list(_walk(turn, ids, tokenizer, format)), tokenizer.decode(ids)
     if not steps or steps[-1].accepted:
-        is_whole = ids[-1:] == [stop] or sampling.is_allowed(cursor.bitmask(), stop)
-        verdict = "The turn is complete." if is_whole else "The turn is not finished."
-        return Explanation(
-            steps, text, len(text), f"Every token is allowed. {verdict}", is_whole, None
+        stop = tokenizer.marker_ids(format)[-1]
+        is_whole = ids[-1:] == [stop] or is_allowed(turn.bitmask(), stop)
+        verdict = (
+            f"Every token is allowed. The turn is {'complete' if is_whole else 'not finished'}."
         )
+        return Explanation(steps, text, len(text), verdict, is_whole, None)
     position = len(tokenizer.decode(ids[: len(steps) - 1]))
-    problems = validate(
-        ids, request, tokenizer=tokenizer, format=format, strict=grammar.options.strict
-    )
+    # The validator's own defaults are more lenient than a grammar's, so every option is named.
+    problems = validate(ids, checked, tokenizer=tokenizer, **asdict(Options.read(options)))
     problem = min(problems, key=lambda found: abs(found.position - position), default=None)
     why = problem or "The output is valid, so a default or a relaxation of the grammar blocks it."
     refused = steps[-1]
@@ -124,10 +131,25 @@ def explain(
     return Explanation(steps, text, position, f"{verdict}\n{why}", False, problem)
 
 
+def _walk(turn: Cursor, ids: list[int], tokenizer: Tokenizer, format: Format) -> Iterator[Step]:
+    """Up to and including the first token that is refused."""
+    stop, has_stopped = tokenizer.marker_ids(format)[-1], False
+    for token in ids:
+        mask = b"" if has_stopped else turn.bitmask()
+        stage = turn.matcher.stage if mask and isinstance(turn, staged.Cursor) else None
+        accepted = bool(mask) and is_allowed(mask, token) and turn.accept(token)
+        text, is_control = tokenizer.decode([token]), token in tokenizer.control_ids
+        allowed, examples = int.from_bytes(mask).bit_count(), _examples(mask, tokenizer, format)
+        yield Step(token, text, is_control, allowed, examples, accepted, stage)
+        if not accepted:
+            return
+        has_stopped = token == stop
+
+
 def _examples(mask: bytes, tokenizer: Tokenizer, format: Format) -> list[str]:
     """A few allowed tokens: markers first, then those that can be read."""
-    markers = [m for m in tokenizer.marker_ids(format) if mask and sampling.is_allowed(mask, m)]
-    ordinary = (t for t in sampling.allowed_tokens(mask) if t not in tokenizer.control_ids)
+    markers = [m for m in tokenizer.marker_ids(format) if mask and is_allowed(mask, m)]
+    ordinary = (t for t in allowed_tokens(mask) if t not in tokenizer.control_ids)
     texts = [tokenizer.decode([token]) for token in islice(ordinary, 100)]
     texts.sort(key=lambda text: not text.isalnum())
     return [*(tokenizer.decode([marker]) for marker in markers), *texts][:_EXAMPLES]

@@ -1,66 +1,82 @@
-"""Draws random turns under a real engine's masks, in place of a model."""
+"""Draws random turns under a real engine's masks, in place of a model.
+
+A uniform draw would hardly ever end: one token closes a text, and 160,000 go on with it. So the
+sampler has an urge to close, which grows with the turn. It closes tags, strings and brackets when
+the mask allows, and keeps from opening new ones.
+
+Closing alone can go round in a circle. Where an object needs some member that is an object too,
+`{"":"","":"",…` never gets to write one. So a long turn has spells without the urge, in which it
+tries other values, and the words that its grammar waits for.
+"""
 
 from __future__ import annotations
 
 import random
-import re
-from collections.abc import Iterator
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Any
 
-from xtml_grammar import ir
-from xtml_grammar.errors import SetupError, brief
+from xtml_grammar.errors import SetupError
+from xtml_grammar.format.definition import Format
 from xtml_grammar.grammar import Grammar
-from xtml_grammar.regular.automaton import determinize, distances
-from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.options import Options
+from xtml_grammar.request import read_request
+from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
-from .. import llguidance, outlines, xgrammar
+from .cursors import Cursor, allowed_tokens, check_engine, cursor, is_allowed
+from .phrases import awaited_phrases
 
-ENGINES = {"xgrammar": xgrammar, "llguidance": llguidance, "outlines": outlines}
-_NONZERO = re.compile(rb"[^\0]")
-_BITS = [[bit for bit in range(8) if byte >> bit & 1] for byte in range(256)]
-# After about this many tokens, a walk takes every way out.
+# The urge to close is at its height after this many tokens.
 _PATIENCE = 600
+# From then on, the last `_SPELL` tokens of every `_PATIENCE` are drawn without it.
+_SPELL = 150
+# A mask with more of the 95 printable ASCII characters is inside a text.
+_MOST_IN_STRUCTURE = 60
+_PRINTABLE = [chr(code) for code in range(0x20, 0x7F)]
 
 
-class Cursor(Protocol):
-    def bitmask(self) -> bytes: ...
-
-    def accept(self, token: int) -> bool: ...
-
-
-def cursor(engine: str, grammar: Grammar, tokenizer: Tokenizer) -> Cursor:
-    if engine not in ENGINES:
-        raise SetupError("engine", f"must be one of {', '.join(ENGINES)}; not {brief(engine)}")
-    found: Cursor = ENGINES[engine].Cursor(grammar, tokenizer)
-    return found
-
-
-def is_allowed(bitmask: bytes, token: int) -> bool:
-    return bool(bitmask[token >> 3] >> (token & 7) & 1)
-
-
-def allowed_tokens(bitmask: bytes) -> Iterator[int]:
-    return (8 * m.start() + bit for m in _NONZERO.finditer(bitmask) for bit in _BITS[m[0][0]])
+def _urge(length: int) -> float:
+    """From 0 to 1."""
+    if length < _PATIENCE:
+        return length / _PATIENCE
+    return float(length % _PATIENCE < _PATIENCE - _SPELL)
 
 
 class Sampler:
-    """Any allowed token can be drawn, but the longer a turn runs, the more it favours closing."""
+    """Any allowed token can be drawn, but the longer a turn runs, the more it favours closing.
 
-    def __init__(self, grammar: Grammar, tokenizer: Tokenizer, engine: str = "xgrammar") -> None:
-        self._grammar = grammar
-        self._tokenizer = tokenizer
+    `request` may be a `Grammar`. For any other, the options are those of `compile_request`.
+    """
+
+    def __init__(
+        self,
+        request: Any,
+        tokenizer: Tokenizer,
+        engine: str = "xgrammar",
+        *,
+        format: Format | None = None,
+        **options: Any,
+    ) -> None:
+        check_engine(engine)
+        if isinstance(request, Grammar):
+            if options or format not in (None, request.request.format):
+                raise SetupError("request", "is a grammar already, with its own format and options")
+            self._request, self._options = request.request, request.options
+        else:
+            self._options = Options.read(options)
+            self._request = request = read_request(request, format)
+        self._tokenizer = tokenizer = read_tokenizer(tokenizer, self._request.format)
         self._engine = engine
-        self._open, close, _, self._stop = tokenizer.marker_ids(grammar.context.format)
-        self._closers = [close, *(tokenizer.encode(c)[0] for c in '}]",')]
-        self._printable = [tokenizer.encode(chr(code))[0] for code in range(0x20, 0x7F)]
-        phrases = dict.fromkeys(filter(None, _awaited_words(grammar)))
-        self._phrases = [[t for c in phrase for t in tokenizer.encode(c)] for phrase in phrases]
+        self._start = partial(cursor, engine, request, tokenizer, **options)
+        self._open, self._close, _, self._stop = tokenizer.marker_ids(self._request.format)
+        self._ids = {character: tokenizer.encode(character)[0] for character in _PRINTABLE}
+        self._closers = [self._close, *(self._ids[character] for character in '}]",')]
 
     def sample(self, seed: int | None = None, max_tokens: int = 100_000) -> list[int]:
         """One turn's ids, with the stop token."""
-        return self.walk(cursor(self._engine, self._grammar, self._tokenizer), seed, max_tokens)
+        return self.walk(self._start(), seed, max_tokens)
 
     def walk(self, turn: Cursor, seed: int | None = None, max_tokens: int = 100_000) -> list[int]:
+        """As `sample`, on a cursor of your own."""
         rng = random.Random(seed)
         ids: list[int] = []
         phrase: list[int] = []
@@ -76,53 +92,42 @@ class Sampler:
                 return ids
         raise SetupError("max_tokens", f"the turn did not end within {max_tokens:,} tokens")
 
+    @cached_property
+    def _phrases(self) -> list[list[int]]:
+        phrases = awaited_phrases(self._request, self._options)
+        return [[t for c in phrase for t in self._tokenizer.encode(c)] for phrase in phrases]
+
     def _begin_phrase(self, mask: bytes, rng: random.Random, length: int) -> list[int]:
         """A phrase's tokens from last to first, or none."""
-        if is_allowed(mask, self._closers[0]) or rng.random() > min(length / _PATIENCE, 0.3):
+        if is_allowed(mask, self._close) or rng.random() > min(length / _PATIENCE, 0.3):
             return []
         fitting = [phrase for phrase in self._phrases if is_allowed(mask, phrase[0])]
         return rng.choice(fitting)[::-1] if fitting else []
 
     def draw(self, mask: bytes, rng: random.Random, length: int) -> int:
-        size = self._tokenizer.vocab_size
+        """One allowed token, for a turn that has `length` tokens so far."""
+        urge = _urge(length)
         closers = [token for token in self._closers if is_allowed(mask, token)]
         if closers and is_allowed(mask, self._open):
-            return self._open if rng.random() < 0.6 * (1 - length / _PATIENCE) else closers[0]
-        printable = [token for token in self._printable if is_allowed(mask, token)]
-        if closers and rng.random() < min(0.1 + length / _PATIENCE, 0.9):
-            # Inside a string, a bracket is just text: the quote is the way out.
-            inside = len(printable) > 60 and closers[0] != self._closers[0]
-            return self._closers[3] if inside and self._closers[3] in closers else closers[0]
-        if printable and rng.random() < 0.85:
-            return rng.choice(printable)
-        guesses = (rng.randrange(size) for _ in range(20))
+            return self._open if rng.random() < 0.6 * (1 - urge) else closers[0]
+        characters = [c for c, token in self._ids.items() if is_allowed(mask, token)]
+        is_in_text = len(characters) > _MOST_IN_STRUCTURE
+        if closers and rng.random() < min(0.1 + urge, 0.9):
+            # Inside a JSON string, a bracket is just text: the quote is the way out.
+            is_in_string = is_in_text and closers[0] != self._close and '"' in characters
+            return self._ids['"'] if is_in_string else closers[0]
+        if characters and rng.random() < 0.85:
+            weights = None if is_in_text else [_weight(c, urge) for c in characters]
+            return self._ids[rng.choices(characters, weights)[0]]
+        guesses = (rng.randrange(self._tokenizer.vocab_size) for _ in range(20))
         allowed = [t for t in guesses if is_allowed(mask, t)] or list(allowed_tokens(mask))
         if not allowed:
             raise SetupError(self._engine, "allows no token: the turn can't end")
         return rng.choice(allowed)
 
 
-def _awaited_words(grammar: Grammar) -> Iterator[str]:
-    """Chance would hardly write what a pattern asks for, or a required key among free ones."""
-    for node in ir.walk(grammar.root):
-        if isinstance(node, ir.Text):
-            yield _shortest_string(node.language)
-        elif isinstance(node, ir.Members) and any(member.repeats for member in node.members):
-            ending = grammar.context.format.quote if node.separator is ir.EMPTY else ""
-            for key in (member.key for member in node.members if member.required):
-                yield from (n.text + ending for n in ir.walk(key) if isinstance(n, ir.Literal))
-
-
-def _shortest_string(language: ir.Node) -> str:
-    machine = determinize(language).machine
-    if not isinstance(machine, ir.Machine):
-        return ""
-    remaining = distances(machine.states)
-    state, characters = 0, []
-    while remaining[state]:
-        label, state = min(machine.states[state].edges, key=lambda edge: remaining[edge[1]])
-        chars = machine.labels[label]
-        assert isinstance(chars, ir.Chars)
-        low, high = next((pair for pair in chars.ranges if pair[1] > 0x2F), chars.ranges[0])
-        characters.append(chr(min(max(low, 0x30), high)))
-    return "".join(characters)
+def _weight(character: str, urge: float) -> float:
+    """Where a value begins, each kind of value is about as likely, though ten digits begin one."""
+    if character.isdigit():
+        return 0.15
+    return 1 - 0.9 * urge if character in "[{ " else 1

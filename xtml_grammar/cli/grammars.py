@@ -15,10 +15,13 @@ from xtml_grammar.cli.flags import (
     given_options,
 )
 from xtml_grammar.grammar import TARGETS, compile_request
+from xtml_grammar.options import Options
 from xtml_grammar.problem import printable
 from xtml_grammar.tokenizer.by_name import load
 
 _USUAL_TARGET = "structural_tag"
+# The compile options that change what a tool's arguments may be.
+_INSPECTED_OPTIONS = ("undeclared_keys", "strict", "length_limit", "spelled_markers")
 
 
 def _add_settings(parser: ArgumentParser) -> None:
@@ -59,12 +62,36 @@ def run_compile(arguments: Namespace) -> int:
     return VALID
 
 
+def declare_inspect(parser: ArgumentParser) -> None:
+    from xtml_grammar.inspection import ENGINES
+
+    parser.add_argument("tools", help=REQUEST_HELP)
+    described = "ask only this engine; may be repeated (default: all)"
+    parser.add_argument("--engine", choices=ENGINES, action="append", help=described)
+    parser.add_argument("--json", action="store_true", help="print the result as data")
+    add_format_flags(parser)
+    standard = Options()
+    add_option_flags(parser, {name: getattr(standard, name) for name in _INSPECTED_OPTIONS})
+
+
+def run_inspect(arguments: Namespace) -> int:
+    from xtml_grammar.inspection import inspect_tools
+
+    request, settings = read_json(arguments.tools), _settings(arguments, None)
+    found = inspect_tools(request, engines=arguments.engine, **settings)
+    if arguments.json:
+        show_json(found.as_dict(), 2)
+    else:
+        show(str(found))
+    return INVALID if found.uncallable else VALID
+
+
 def declare_sample(parser: ArgumentParser) -> None:
     parser.add_argument("request", help=REQUEST_HELP)
     parser.add_argument("-n", "--count", type=count, default=3, help="how many turns (default: 3)")
     parser.add_argument("--seed", type=int, default=0, help="of the first turn (default: 0)")
     parser.add_argument("--json", action="store_true", help="print a log that `validate` reads")
-    _add_engine(parser, "xgrammar")
+    _add_engine(parser, "staged")
     _add_settings(parser)
 
 
@@ -73,7 +100,7 @@ def run_sample(arguments: Namespace) -> int:
 
     request, settings = read_json(arguments.request), _settings(arguments, "builtin")
     tokenizer = settings["tokenizer"]
-    sampler = Sampler(compile_request(request, **settings), tokenizer, arguments.engine)
+    sampler = Sampler(request, engine=arguments.engine, **settings)
     for seed in range(arguments.seed, arguments.seed + arguments.count):
         text = tokenizer.decode(ids := sampler.sample(seed))
         if arguments.json:

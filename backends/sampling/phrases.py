@@ -1,0 +1,64 @@
+"""The words that a grammar waits for, and that chance would hardly ever write.
+
+A mask can't ask for them, since it allows any letter at each step. The pattern `needle` matches
+anywhere in a string, so the string can't end before that word. An object that allows any key
+can't end before its required keys.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from xtml_grammar import ir
+from xtml_grammar.compiler.envelope import envelope_of
+from xtml_grammar.compiler.layout import lay_out_turn, plan_turn
+from xtml_grammar.compiler.schemas import settings_of
+from xtml_grammar.compiler.tools import compile_tool
+from xtml_grammar.errors import RequestError
+from xtml_grammar.format.definition import Format
+from xtml_grammar.limits import TooComplex
+from xtml_grammar.options import Options
+from xtml_grammar.regular.automaton import determinize, distances
+from xtml_grammar.request import Request
+
+_FIRST_DIGIT = ord("0")
+
+
+def awaited_phrases(request: Request, options: Options) -> list[str]:
+    format = request.format
+    settings, envelope = settings_of(format, options), envelope_of(format)
+    roots = [lay_out_turn(plan_turn(request, options), ir.Callee if request.tools else None).root]
+    for tool in request.callable_tools.values():
+        # The staged matcher serves the other tools beside one that can't be compiled.
+        with suppress(RequestError):
+            roots.append(compile_tool(tool, options.strict, settings, envelope, False).node)
+    nodes = ir.walk(ir.Choice(tuple(roots)))
+    return list(dict.fromkeys(p for node in nodes for p in _phrases_of(node, format) if p))
+
+
+def _phrases_of(node: ir.Node, format: Format) -> Iterator[str]:
+    if isinstance(node, ir.Text):
+        with suppress(TooComplex):
+            yield _shortest_string(node.language)
+    elif isinstance(node, ir.Members) and any(member.repeats for member in node.members):
+        # A JSON key has its quotes already; an argument's key ends with its attribute.
+        ending = format.quote if node.separator is ir.EMPTY else ""
+        for key in (member.key for member in node.members if not member.repeats):
+            yield from (n.text + ending for n in ir.walk(key) if isinstance(n, ir.Literal))
+
+
+def _shortest_string(language: ir.Node) -> str:
+    machine = determinize(language).machine
+    if not isinstance(machine, ir.Machine):
+        return ""
+    remaining = distances(machine.states)
+    state, characters = 0, []
+    while remaining[state]:
+        label, state = min(machine.states[state].edges, key=lambda edge: remaining[edge[1]])
+        chars = machine.labels[label]
+        assert isinstance(chars, ir.Chars)
+        # Characters below "0" include those that JSON has to escape.
+        low, high = next((r for r in chars.ranges if r[1] >= _FIRST_DIGIT), chars.ranges[0])
+        characters.append(chr(min(max(low, _FIRST_DIGIT), high)))
+    return "".join(characters)
