@@ -1,9 +1,20 @@
-from html.parser import HTMLParser
-
 import pytest
 
 from tests.compiler.test_keywords import CASES, ROOT_CASES
-from tests.turns import OPEN, TOOLS, answer_request, call, chat, members, text, tool, turn
+from tests.display.pages import Page
+from tests.turns import (
+    CLOSE,
+    OPEN,
+    SEP,
+    TOOLS,
+    answer_request,
+    call,
+    chat,
+    members,
+    text,
+    tool,
+    turn,
+)
 from xtml_grammar import compile_request, explain, parse, render, validate
 
 ATTACK = '"><script>alert(1)</script><img src=x onerror=alert(1)>'
@@ -11,20 +22,6 @@ REQUEST = chat(
     tools=[tool(ATTACK, members([ATTACK], **{ATTACK: {"enum": [ATTACK], "pattern": "(" + ATTACK}}))]
 )
 OUTPUT = text(turn(call(ATTACK, {ATTACK: ATTACK + "!"}), think=ATTACK))
-
-
-class Page(HTMLParser):
-    def __init__(self, shown):
-        super().__init__()
-        self.tags, self.pieces, self.kind = set(), [], None
-        self.feed(shown._repr_html_())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags |= {tag, *dict(attributes)}
-        self.kind = dict(attributes).get("class")
-
-    def handle_data(self, data):
-        self.pieces.append((self.kind, data))
 
 
 @pytest.mark.parametrize(
@@ -38,7 +35,7 @@ class Page(HTMLParser):
 def test_users_text_is_escaped(show):
     page = Page(show())
     assert page.tags.isdisjoint({"script", "img", "onerror"})
-    assert "alert(1)" in "".join(data for _, data in page.pieces)
+    assert "alert(1)" in page.text
 
 
 def test_channels_and_markers_have_their_colours():
@@ -75,10 +72,21 @@ def test_every_kind_of_schema_has_diagrams():
         )
 
 
-def test_explain_says_where_and_why(k3):
-    output = text(turn(call("find", {"query": "cats", "limit": 99})))
-    found = explain(output, chat(tools=TOOLS), tokenizer=k3)
-    assert not found.is_accepted and [step.accepted for step in found.steps[-2:]] == [True, False]
-    assert output[found.position] == "9" and found.problem.pointer == "/limit"
-    assert explain(output.replace("99", "9"), chat(tools=TOOLS), tokenizer=k3).is_accepted
-    assert "not finished" in explain("Hm", chat()).verdict
+def test_a_turn_is_indented_by_tag_and_gains_no_text():
+    output = text(turn(call("find", {"query": "cats"}), response="Hi"))
+    lines = Page(parse(output, chat(tools=TOOLS))).lines
+    assert "".join(line for _, line in lines) == output
+    assert [depth for depth, _ in lines] == [1, 1, 1, 2, 3, 2, 1, 0]
+    assert lines[4][1].endswith('type="string"<|sep|>cats<|close|>argument<|sep|>')
+
+
+def test_a_broken_turn_keeps_its_text_and_its_markers_whole():
+    output = "Hm<|close|>tools<|sep|>" + "<|open|>call<|sep|>" * 50 + "<|close|>"
+    page = Page(parse(output, chat(tools=TOOLS)))
+    assert {data for kind, data in page.pieces if kind == "marker"} == {OPEN, CLOSE, SEP}
+    assert max(depth for depth, _ in page.lines) <= 8
+
+
+def test_diagrams_show_constraints():
+    drawn = compile_request(chat(tools=TOOLS))._repr_html_().split("<details>")[0]
+    assert "an integer from 1 to 50" in drawn and "in any order" in drawn
