@@ -131,9 +131,11 @@ class Grammar:
         from xtml_grammar.display.outline import Turn, outline
 
         format, numbered = self.context.format, self.options.exact_index
-        anything = [any_json(format.markers)]
+        anything = [any_json(format.markers, indented) for indented in (False, True)]
         tags = envelope_of(format)
-        return outline(Turn(self.root, tags, self.schemas, self._notes, numbered, anything))
+        return outline(
+            Turn(self.request, self.root, tags, self.schemas, self._notes, numbered, anything)
+        )
 
 
 def _without_messages(request: Request) -> Request:

@@ -40,23 +40,47 @@ def test_the_example_is_short_and_in_its_authors_words():
 @pytest.mark.parametrize(
     ("schema", "expected"),
     [
-        ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.5}, "<a number above 0 and of at most 0.5>"),
-        ({"type": "integer", "minimum": 0, "multipleOf": 5}, "<an integer of at least 0, a multiple of 5>"),
+        (
+            {"type": "number", "exclusiveMinimum": 0, "maximum": 0.5},
+            "<a number above 0 and of at most 0.5>",
+        ),
+        (
+            {"type": "integer", "minimum": 0, "multipleOf": 5},
+            "<an integer of at least 0, a multiple of 5>",
+        ),
         ({"enum": [1, 2.5, None, "é"]}, """"1" | "2.5" | "null" | '"é"'"""),
         ({"type": "string", "format": "email"}, "<an email string>"),
-        ({"type": "string", "pattern": r"^\d+$", "maxLength": 9}, r"<a string matching /^\d+$/ of up to 9 characters>"),
+        (
+            {"type": "string", "pattern": r"^\d+$", "maxLength": 9},
+            r"<a string matching /^\d+$/ of up to 9 characters>",
+        ),
         ({"type": "string", "pattern": "^[a-z]{1,99}$"}, "<a string matching /^[a-z]{1,99}$/>"),
         ({"type": "string", "not": {"enum": ["a", "b"]}}, '<a string other than "a", "b">'),
         ({"type": "string", "pattern": r"(a)\1"}, "<a string>"),
-        ({"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 5}, '"[" list(<an integer>{2,5}) "]"'),
-        ({"type": "array", "prefixItems": [INTEGER, STRING], "items": False, "minItems": 1}, '"[" list(<an integer>, <a string>?) "]"'),
-        ({"type": "array", "items": {"type": "boolean"}, "uniqueItems": True}, '"[" list(("true" | "false")*) (* no item twice *) "]"'),
+        (
+            {"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 5},
+            '"[" list(<an integer>{2,5}) "]"',
+        ),
+        (
+            {"type": "array", "prefixItems": [INTEGER, STRING], "items": False, "minItems": 1},
+            '"[" list(<an integer>, <a string>?) "]"',
+        ),
+        (
+            {"type": "array", "items": {"type": "boolean"}, "uniqueItems": True},
+            '"[" list(("true" | "false")*) (* no item twice *) "]"',
+        ),
         ({"type": "array", "maxItems": 0}, '"[" "]"'),
-        (members(["a"], a=INTEGER, b={}), '"{" any_order("a": <an integer>, ("b": <any JSON>)?) "}"'),
+        (
+            members(["a"], a=INTEGER, b={}),
+            '"{" any_order("a": <an integer>, ("b": <any JSON>)?) "}"',
+        ),
         ({"type": "object"}, "<any JSON object>"),
-        (members(a=STRING) | {"additionalProperties": INTEGER}, '"{" any_order(("a": <a string>)?, (<any other key>: <an integer>)*) "}"'),
+        (
+            members(a=STRING) | {"additionalProperties": INTEGER},
+            '"{" any_order(("a": <a string>)?, (<any other key>: <an integer>)*) "}"',
+        ),
     ],
-)  # fmt: skip
+)
 def test_values_read_the_same_in_an_answer_and_in_an_argument(schema, expected):
     def in_any_order(text):
         return sorted(text.split(" | ")) if "(" not in text else text
@@ -141,11 +165,18 @@ def test_users_text_stays_text():
 
 
 def test_real_tools_have_a_rule_for_each_argument():
-    for declared in data.real_tools()[::7]:
-        function = declared.get("function", declared)
-        schema = function.get("parameters") or function.get("inputSchema") or {}
-        text = str(compile_request([declared]))
+    for name, schema in list(data.real_tools().items())[::7]:
+        text = str(compile_request([tool(name, schema)]))
         assert all(f'argument("{key}",' in text for key in schema.get("properties", ()))
+
+
+def test_custom_tools_show_their_grammars():
+    def custom(syntax, definition):
+        grammar = {"type": "grammar", "syntax": syntax, "definition": definition}
+        return printed([{"type": "custom", "name": "f", "format": grammar}])
+
+    assert r'input = argument("input", "string", <text matching /\d+/>)' in custom("regex", r"\d+")
+    assert '(* lark: start: "(" start ")" | "x" *)' in custom("lark", 'start: "(" start ")" | "x"')
 
 
 def test_compile_prints_ebnf_on_a_terminal_and_the_tag_in_a_pipe():

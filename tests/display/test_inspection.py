@@ -31,7 +31,7 @@ def test_costs_are_those_of_the_prompt(k3):
 
 @data.needs("tokenizer")
 def test_estimates_are_near_the_real_counts(k3):
-    tools = data.real_tools()[:40]
+    tools = [tool(*named) for named in list(data.real_tools().items())[:40]]
     guess, real = (inspect_tools(tools, tokenizer=t, engines=["llguidance"]) for t in (None, k3))
     assert guess.is_estimate and "about" in str(guess)
     assert guess.tokens == pytest.approx(real.tokens, rel=0.1)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from xtml_grammar import ir
-from xtml_grammar.display.nodes import Names, NodeReader, parts_of, unwrapped
+from xtml_grammar.display.nodes import Names, parts_of, unwrapped
 from xtml_grammar.display.notation import (
     Applied,
     Expression,
@@ -31,6 +31,7 @@ from xtml_grammar.display.phrases import some_of
 from xtml_grammar.display.values import Compiled, ValueReader
 from xtml_grammar.format.definition import Format, Markers
 from xtml_grammar.relaxation import Relaxation
+from xtml_grammar.request import Request
 
 CALL, ARGUMENT = "call", "argument"
 _TURN, _ANSWER, _ANY_CALL, _INDEX = "turn", "answer", "any_call", "index"
@@ -54,6 +55,7 @@ class Tags(Protocol):
 
 
 class Turn(NamedTuple):
+    request: Request
     root: ir.Node
     tags: Tags
     # Each schema with its tool's name, or with None for the answer.
@@ -74,7 +76,7 @@ def outline(turn: Turn) -> list[Section]:
     sections = [Section(Production(_TURN, body), reader.rules, remarks)]
     names = Names([_TURN, _ANY_CALL, _INDEX, CALL, ARGUMENT])
     tools = [
-        _ToolReader(schema, turn).section(names.take(tool), tool, schema)
+        _ToolReader(tool, schema, turn).section(names.take(tool))
         for tool, schema in turn.schemas
         if tool is not None and schema.node is not ir.NOTHING and reader.has_calls
     ]
@@ -91,6 +93,9 @@ class _TurnReader(ValueReader):
         self._markers = turn.tags.format.markers
         self._call_start = parts_of(turn.tags.call_start)[0]
         self._answer = answer.node if answer else None
+        # A channel's body is shown as the definition writes it.
+        bodies = (channel.body for channel in turn.tags.format.channels)
+        self._bodies: dict[ir.Node, str] = {b.text: b.spelling for b in bodies if not b.is_free}
         self.has_calls = False
 
     def read_turn(self, root: ir.Node) -> Expression:
@@ -109,6 +114,8 @@ class _TurnReader(ValueReader):
         if self._is_call(node):
             self.has_calls = True
             return Name(_ANY_CALL)
+        if node in self._bodies:
+            return Symbol(self._bodies[node])
         if node is self._answer:
             position, body = len(self.rules), super().expand(node, _ANSWER)
             if isinstance(body, Name):
@@ -122,16 +129,27 @@ class _TurnReader(ValueReader):
 
 
 class _ToolReader(ValueReader):
-    def __init__(self, schema: Compiled, turn: Turn) -> None:
+    def __init__(self, tool: str, schema: Compiled, turn: Turn) -> None:
         super().__init__(schema, turn.any_json)
+        self._tool = turn.request.tools[tool]
+        self._schema = schema
         self._tags = turn.tags
         self._arguments: dict[tuple[ir.Node, ir.Node], Name] = {}
 
-    def section(self, name: str, tool: str, schema: Compiled) -> Section:
-        call = Applied(CALL, (Terminal(tool), self.read(schema.node, "arguments")))
+    def section(self, name: str) -> Section:
+        arguments = self.read(self._schema.node, "arguments")
         self.read_referenced()
-        self.verbatim().read_referenced()
-        return Section(Production(name, call), self.rules, _remarks(schema.notes))
+        remarks = _remarks(self._schema.notes)
+        if (custom := self._tool.input_format) and custom.syntax == "lark":
+            remarks += (f"lark: {line}" for line in custom.definition.splitlines() if line.strip())
+        call = Applied(CALL, (Terminal(self._tool.name), arguments))
+        return Section(Production(name, call), self.rules, remarks)
+
+    def sequence(self, items: Sequence[ir.Node], hint: str) -> Expression:
+        if items[:1] == parts_of(self._tags.argument_start)[:1]:
+            # A custom tool's one argument stands in no group.
+            return self.member(ir.Member(ir.sequence(*items[:-1]), items[-1], True, False), hint)
+        return super().sequence(items, hint)
 
     def member(self, member: ir.Member, hint: str) -> Expression:
         key = _between(member.key, self._tags.argument_start)
@@ -144,23 +162,30 @@ class _ToolReader(ValueReader):
             name = self.names.take(written.value if isinstance(written, Terminal) else "other")
             position = len(self.rules)
             options = [
-                Applied(ARGUMENT, (written, type_name, reader.value(body, f"{name}_value")))
-                for type_name, reader, body in self._typed(member.value)
+                Applied(ARGUMENT, (written, type_name, self._body(kind, body, f"{name}_value")))
+                for kind, type_name, body in self._typed(member.value)
             ]
             self.rules.insert(position, Production(name, alternatives(options)))
             self._arguments[member[:2]] = Name(name)
         return self._arguments[member[:2]]
 
-    def _typed(self, rest: ir.Node) -> Iterator[tuple[Expression, NodeReader, ir.Node]]:
-        """Each type that an argument may have, with the values of that type and their reader."""
+    def _body(self, kind: str, body: ir.Node, hint: str) -> Expression:
+        custom = self._tool.input_format
+        if custom and not (isinstance(body, ir.Text) and body.is_free and not body.least):
+            if custom.syntax == "regex":
+                return Prose(f"text matching /{custom.definition}/")
+            return Prose("text matching the tool's lark grammar")
+        return (self.verbatim() if kind == "string" else self).value(body, hint)
+
+    def _typed(self, rest: ir.Node) -> Iterator[tuple[str, Expression, ir.Node]]:
+        """Each JSON type that an argument may have, its name in the tag, and its values."""
         tags = self._tags
         options = _between(unwrapped(rest), tags.before_type, tags.argument_end)
         assert options is not None
         for option in options.items if isinstance(options, ir.Choice) else (options,):
             for kind, start in tags.types.items():
                 if (body := _between(option, start)) is not None:
-                    written = self.read(parts_of(unwrapped(start))[0], "type")
-                    yield written, self.verbatim() if kind == "string" else self, body
+                    yield kind, self.read(parts_of(unwrapped(start))[0], "type"), body
 
 
 def _between(node: ir.Node, start: ir.Node, end: ir.Node = ir.EMPTY) -> ir.Node | None:

@@ -14,7 +14,7 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, Protocol
 
-from xtml_grammar import charset, ir
+from xtml_grammar import ir
 from xtml_grammar.display import phrases
 from xtml_grammar.display.nodes import Names, NodeReader, parts_of, unwrapped
 from xtml_grammar.display.notation import (
@@ -32,12 +32,13 @@ from xtml_grammar.display.notation import (
     loop,
     series,
 )
+from xtml_grammar.display.punctuation import is_mark, is_spacing, ordered_members
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.schema.shapes import Array, Number
 
-_BLANKS = charset.of(" \t\r\n")
 _DEFINITION = re.compile(r"/(?:\$defs|definitions|schemas)/([^/]+)$")
 _ANY_JSON = Prose("any JSON")
+_FREE_MEMBERS = [f"{group}((<any key>: {_ANY_JSON.text})*)" for group in (ANY_ORDER, LIST)]
 
 
 class Compiled(Protocol):
@@ -92,12 +93,25 @@ class ValueReader(NodeReader):
         return super().expand(node, hint)
 
     def sequence(self, items: Sequence[ir.Node], hint: str) -> Expression:
-        if len(items) > 1 and self._is(items[0], "[") and self._is(items[-1], "]"):
-            inner = self._list(ir.sequence(*items[1:-1]), f"{hint.removesuffix('_value')}_item")
-            return series([Terminal("["), inner, Terminal("]")])
-        whole = series(self.read(item, hint) for item in items)
-        is_free = whole.text == f'"{{" {ANY_ORDER}((<any key>: {_ANY_JSON.text})*) "}}"'
-        return Prose("any JSON object") if is_free else whole
+        if len(items) > 1:
+            inner = ir.sequence(*items[1:-1])
+            if is_mark(items[0], "[") and is_mark(items[-1], "]"):
+                listed = self._list(inner, f"{hint.removesuffix('_value')}_item")
+                return series([Terminal("["), listed, Terminal("]")])
+            if is_mark(items[0], "{") and is_mark(items[-1], "}"):
+                return self._object(inner, hint)
+        return series(self.read(item, hint) for item in items)
+
+    def _object(self, inner: ir.Node, hint: str) -> Expression:
+        if ordered := ordered_members(inner):
+            members: Expression = Applied(LIST, self._counted_members(ordered, hint))
+            if isinstance(inner, ir.Machine):
+                members = Remarked(members, "as `required` and the counts of properties allow")
+        else:
+            members = self.read(inner, hint)
+        if members.text in _FREE_MEMBERS:
+            return Prose("any JSON object")
+        return series([Terminal("{"), members, Terminal("}")])
 
     def member(self, member: ir.Member, hint: str) -> Expression:
         texts = [part for part in ir.walk(member.key) if isinstance(part, ir.Text)]
@@ -107,20 +121,22 @@ class ValueReader(NodeReader):
             key = self.read(member.key, hint)
             hint = json.loads(key.value) if isinstance(key, Terminal) else hint
             key = Terminal(hint) if isinstance(key, Terminal) else key
-        after_colon = [part for part in parts_of(member.value) if not self._is(part, ":")]
+        after_colon = [part for part in parts_of(member.value) if not is_mark(part, ":")]
         return Pair(key, self.value(ir.sequence(*after_colon), hint))
 
-    def _members(self, node: ir.Members, hint: str) -> Expression:
-        members = tuple(
+    def _counted_members(self, members: Sequence[ir.Member], hint: str) -> tuple[Expression, ...]:
+        return tuple(
             loop(self.member(member, hint), int(member.required), None if member.repeats else 1)
-            for member in node.members
+            for member in members
         )
-        group = Applied(ANY_ORDER, members)
+
+    def _members(self, node: ir.Members, hint: str) -> Expression:
+        group = Applied(ANY_ORDER, self._counted_members(node.members, hint))
         number = phrases.count(node.least, node.most, "member")
         return Remarked(group, number) if number else group
 
     def _lexeme(self, body: ir.Node, hint: str) -> Expression:
-        parts = [part for part in parts_of(body) if not _is_spacing(part)]
+        parts = [part for part in parts_of(body) if not is_spacing(part)]
         match parts:
             case [ir.Literal('"'), ir.Text() as text, ir.Literal('"')]:
                 return self.text(text, "a string")
@@ -132,11 +148,6 @@ class ValueReader(NodeReader):
                     plain.setdefault(json.loads(spelling), spelling)
                 return alternatives(map(Terminal, plain.values()))
         return series(self.read(part, hint) for part in parts)
-
-    def _is(self, node: ir.Node, punctuation: str) -> bool:
-        """Whether a node is this punctuation, with or without whitespace around it."""
-        parts = [unwrapped(part) for part in parts_of(unwrapped(node)) if not _is_spacing(part)]
-        return parts in ([ir.Literal(punctuation)], [ir.Chars(charset.of(punctuation))])
 
     def _list(self, node: ir.Node, hint: str) -> Expression:
         """What stands between an array's brackets."""
@@ -150,7 +161,7 @@ class ValueReader(NodeReader):
 
     def _items(self, node: ir.Node, hint: str) -> list[Expression]:
         """The items of an array, without the commas."""
-        if self._is(node, ",") or _is_spacing(node):
+        if is_mark(node, ",") or is_spacing(node):
             return []
         match node:
             case ir.Sequence(parts):
@@ -178,21 +189,9 @@ class ValueReader(NodeReader):
         return [Remarked(repeated, remark or "in the order and number that the schema allows")]
 
 
-def _is_spacing(node: ir.Node) -> bool:
-    """Whether a node admits nothing but JSON's whitespace."""
-    match node:
-        case ir.Chars(ranges):
-            return charset.covers(_BLANKS, ranges)
-        case ir.Literal(text):
-            return not text.strip(" \t\r\n")
-        case ir.Sequence() | ir.Choice() | ir.Repeat() | ir.Rule() | ir.Lexeme():
-            return all(map(_is_spacing, ir.children(node)))
-    return False
-
-
 def _numbers(shape: Number) -> Expression:
-    if shape.low is not None and shape.low == shape.high:
-        return Terminal(phrases.numeral(shape.low))
+    if shape.constant is not None:
+        return Terminal(phrases.numeral(shape.constant))
     return Prose(phrases.number_phrase(shape))
 
 
