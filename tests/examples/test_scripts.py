@@ -45,7 +45,9 @@ sys.argv = ["", {str(log)!r}]
 runpy.run_path({str(EXAMPLES / "validate_with_ray.py")!r})
 """
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    (summary,) = run("-c", script, **quiet)
+    # Without a cluster's config, Ray asks cloud metadata servers where it runs.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    (summary,) = run("-c", script, HOME=str(tmp_path), **quiet)
     assert summary == {
         "lines": {"valid": 3, "invalid": 1, "unusable": 1},
         "problems": {"missing_required": 1},

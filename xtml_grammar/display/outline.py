@@ -115,7 +115,8 @@ class _TurnReader(ValueReader):
             self.has_calls = True
             return Name(_ANY_CALL)
         if node in self._bodies:
-            return Symbol(self._bodies[node])
+            spelling = self._bodies[node]
+            return Symbol(f"({spelling})" if " " in spelling else spelling)
         if node is self._answer:
             position, body = len(self.rules), super().expand(node, _ANSWER)
             if isinstance(body, Name):
