@@ -96,6 +96,12 @@ def test_keys_that_keep_their_order_are_listed_in_it():
     assert found == '"{" list("why": <a string>, ("note": <a string>)?, "result": <an integer>) "}"'
 
 
+def test_an_argument_has_one_branch_for_each_type_unless_it_is_free():
+    found = rules(tool_request(members(a={"type": ["string", "null"]}, b={})))
+    assert found["a"] == 'argument("a", "string", <any text>) | argument("a", "null", "null")'
+    assert found["b"] == 'argument("b", <any type>, <any value of that type>)'
+
+
 def test_tools_that_share_a_node_keep_their_own_words():
     def taking(name, **keywords):
         return tool(name, members(**{f"{name}_id": STRING | keywords}))

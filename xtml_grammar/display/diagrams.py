@@ -35,8 +35,8 @@ from xtml_grammar.errors import SetupError, require
 from xtml_grammar.problem import printable
 
 _MOST_DIAGRAMS, _MOST_BRANCHES, _LONGEST_LABEL = 24, 16, 80
-# In pixels: a longer series goes on in a further row.
-_WIDTH, _GAP = 800, 20
+# In pixels: a longer series goes on in a further row, but a bracket stays with what it encloses.
+_WIDTH, _GAP, _BRACKET = 800, 20, 60
 
 
 def grammar_html(sections: Sequence[Section]) -> str:
@@ -147,7 +147,8 @@ class _Painter:
     def rows(self, drawn: list[Any], width: float) -> Any:
         rows: list[list[Any]] = [[]]
         for part in drawn:
-            if rows[-1] and sum(item.width + _GAP for item in (*rows[-1], part)) > width:
+            used = sum(item.width + _GAP for item in rows[-1])
+            if used + part.width > width and min(used, part.width) > _BRACKET:
                 rows.append([])
             rows[-1].append(part)
         lines = [self.railroad.Sequence(*row) for row in rows]

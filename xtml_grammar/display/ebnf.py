@@ -92,7 +92,7 @@ class _Lines:
         match whole:
             case Series(items):
                 for item, lead, trail in _punctuated(items, before, " ", "", after):
-                    if item is not items[0] and _opens_element(item):
+                    if item is not items[0] and _begins_line(item):
                         self._begin_line(indent)
                     left, right = ("(", ")") if is_grouped(item, whole) else ("", "")
                     self.write(item, lead + left, right + trail, indent)
@@ -137,7 +137,10 @@ def _first_in(expression: Expression) -> Expression:
     return expression
 
 
-def _opens_element(expression: Expression) -> bool:
+def _begins_line(expression: Expression) -> bool:
+    """In a long series, each element begins a line, and so does a choice of several series."""
+    if isinstance(expression, Alternatives):
+        return all(isinstance(item, Series) for item in expression.items)
     first = _first_in(expression)
     return isinstance(first, Symbol) and first.kind == "start tag"
 

@@ -36,6 +36,15 @@ from xtml_grammar.request import Request
 CALL, ARGUMENT = "call", "argument"
 _TURN, _ANSWER, _ANY_CALL, _INDEX = "turn", "answer", "any_call", "index"
 _MOST_PLACES = 3
+# The bodies of an argument that its schema leaves free, which one line says better than six.
+_ANY_VALUE = {
+    "<any text>",
+    "<a number>",
+    '"true" | "false"',
+    '"null"',
+    "<any JSON object>",
+    '"[" list(<any JSON>*) "]"',
+}
 _PLAIN_NAME = re.compile(r"[\w/.-]+")
 
 
@@ -162,10 +171,13 @@ class _ToolReader(ValueReader):
                 written = Terminal(self._tags.format.unescape(written.value))
             name = self.names.take(written.value if isinstance(written, Terminal) else "other")
             position = len(self.rules)
-            options = [
-                Applied(ARGUMENT, (written, type_name, self._body(kind, body, f"{name}_value")))
+            typed = [
+                (type_name, self._body(kind, body, f"{name}_value"))
                 for kind, type_name, body in self._typed(member.value)
             ]
+            if {body.text for _, body in typed} == _ANY_VALUE:
+                typed = [(Prose("any type"), Prose("any value of that type"))]
+            options = [Applied(ARGUMENT, (written, *option)) for option in typed]
             self.rules.insert(position, Production(name, alternatives(options)))
             self._arguments[member[:2]] = Name(name)
         return self._arguments[member[:2]]

@@ -21,7 +21,7 @@ from xtml_grammar.format.lexemes import FORMATS, format_language
 from xtml_grammar.regular.pattern import PatternError, search_language
 from xtml_grammar.schema.shapes import Array, Number, Rational
 
-_MOST_EXCEPTIONS = 8
+_MOST_LISTED = 8
 
 
 def count(least: int, most: int | None, unit: str) -> str:
@@ -116,9 +116,9 @@ class Strings:
         if language in self._formats:
             return f"in the format {self._formats[language]}"
         if values := _excepted(language):
-            return f"other than {some_of([quoted(value) for value in values], _MOST_EXCEPTIONS)}"
-        if isinstance(language, ir.Literal):
-            return f"equal to {quoted(language.text)}"
+            return f"other than {some_of(list(map(quoted, values)), _MOST_LISTED)}"
+        if values := _constants(language):
+            return f"among {', '.join(map(quoted, values))}"
         if isinstance(language, ir.Complement):
             clause = self._clause(language.item)
             return f"not {clause}" if clause else None
@@ -164,13 +164,16 @@ class Strings:
         }
 
 
+def _constants(language: ir.Node) -> list[str]:
+    """The strings of a language, if it is only a list of them."""
+    nodes = language.items if isinstance(language, ir.Choice) else (language,)
+    values = [node.text if isinstance(node, ir.Literal) else "" for node in nodes]
+    return values if all(isinstance(n, ir.Literal) or n is ir.EMPTY for n in nodes) else []
+
+
 def _excepted(language: ir.Node) -> list[str]:
     """The strings that a language leaves out, if it holds all others."""
-    if not isinstance(language, ir.Complement):
-        return []
-    left_out = language.item.items if isinstance(language.item, ir.Choice) else (language.item,)
-    values = [n.text if isinstance(n, ir.Literal) else "" for n in left_out]
-    return values if all(isinstance(n, ir.Literal) or n is ir.EMPTY for n in left_out) else []
+    return _constants(language.item) if isinstance(language, ir.Complement) else []
 
 
 def _objects_in(root: Any) -> Iterator[dict[str, Any]]:

@@ -96,7 +96,7 @@ class ValueReader(NodeReader):
         if len(items) > 1:
             inner = ir.sequence(*items[1:-1])
             if is_mark(items[0], "[") and is_mark(items[-1], "]"):
-                listed = self._list(inner, f"{hint.removesuffix('_value')}_item")
+                listed = self._list(inner, _part_of(hint, "item"))
                 return series([Terminal("["), listed, Terminal("]")])
             if is_mark(items[0], "{") and is_mark(items[-1], "}"):
                 return self._object(inner, hint)
@@ -116,7 +116,7 @@ class ValueReader(NodeReader):
     def member(self, member: ir.Member, hint: str) -> Expression:
         texts = [part for part in ir.walk(member.key) if isinstance(part, ir.Text)]
         if texts:
-            key, hint = self.text(texts[0], "a key"), f"{hint.removesuffix('_value')}_entry"
+            key, hint = self.text(texts[0], "a key"), _part_of(hint, "entry")
         else:
             key = self.read(member.key, hint)
             hint = json.loads(key.value) if isinstance(key, Terminal) else hint
@@ -187,6 +187,11 @@ class ValueReader(NodeReader):
         remark = phrases.array_phrase(shape) if isinstance(shape, Array) else ""
         repeated = loop(alternatives(map(series, labels)), int(not node.states[0].accepting), None)
         return [Remarked(repeated, remark or "in the order and number that the schema allows")]
+
+
+def _part_of(hint: str, part: str) -> str:
+    """Such as "tags_item", which does not grow with the depth."""
+    return f"{re.sub('_(value|item|entry)$', '', hint)}_{part}"
 
 
 def _numbers(shape: Number) -> Expression:
