@@ -88,7 +88,8 @@ class Grammar:
             except (limits.TooComplex, RecursionError):
                 artifact = None
             if artifact is None or len(artifact.text) > limits.MAX_ARTIFACT_BYTES:
-                field = "tools" if any(tool for tool, _ in self.schemas) else SCHEMA_FIELD
+                answer, has_tools = self.request.answer, any(tool for tool, _ in self.schemas)
+                field = answer.field if answer and not has_tools else "tools"
                 raise RequestError(field, "the grammar would be too large for this target")
             self._artifacts[emit] = artifact
         return self._artifacts[emit]
@@ -114,7 +115,8 @@ class Grammar:
                 raise RequestError(field, f"can't be enforced exactly: {relaxation}")
 
     def __repr__(self) -> str:
-        return f"<Grammar of {len(self.schemas)} schemas>"
+        count = len(self.schemas)
+        return f"<Grammar of {count} schema{'s' * (count != 1)}; print() shows its rules>"
 
     def __str__(self) -> str:
         """The grammar in a plain EBNF for people to read. Engines take what `emit` gives."""
@@ -141,6 +143,7 @@ class Grammar:
 def _without_messages(request: Request) -> Request:
     conversation = Conversation(request.format)
     conversation.tool_lists = request.tool_lists
+    conversation.server_tools = request.conversation.server_tools
     return replace(request, conversation=conversation)
 
 
@@ -168,7 +171,8 @@ def compile_request(
 
 
 def _grammar_key(_: object, request: Request, options: Options, __: object) -> Hashable:
-    return plan_turn(request, options), request.allowed_tools, *request.tool_lists.values()
+    tools = request.allowed_tools, request.conversation.server_tools, *request.tool_lists.values()
+    return plan_turn(request, options), *tools
 
 
 @owned(weighted(4_000_000, itemgetter(1), _grammar_key))

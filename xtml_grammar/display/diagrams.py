@@ -92,8 +92,8 @@ class _Painter:
             case Loop():
                 return self.loop(expression, None, width)
             case Pair(key, value):
-                name = Terminal(key.text) if isinstance(key, Terminal) else key
-                return railroad.Sequence(self.item(name), railroad.Terminal(":"), self.item(value))
+                key = Terminal(key.text) if isinstance(key, Terminal) else key
+                return railroad.Sequence(self.item(key), railroad.Terminal(":"), self.item(value))
             case Remarked(item, remark):
                 return railroad.Group(self.item(item, width), _label(remark))
             case Applied():

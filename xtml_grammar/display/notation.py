@@ -170,7 +170,8 @@ def alternatives(items: Iterable[Expression]) -> Expression:
     for item in items:
         for part in item.items if isinstance(item, Alternatives) else (item,):
             distinct.setdefault(part.text, part)
-    if len(distinct) > 1 and distinct.pop(NO_TEXT.text, None):
+    if len(distinct) > 1 and NO_TEXT.text in distinct:
+        del distinct[NO_TEXT.text]
         return loop(alternatives(distinct.values()), 0, 1)
     parts = tuple(distinct.values())
     return parts[0] if len(parts) == 1 else Alternatives(parts)
