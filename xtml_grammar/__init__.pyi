@@ -9,6 +9,8 @@ from .format.loader import load_format as load_format
 from .format.profile import profile_for_model as profile_for_model
 from .grammar import Grammar as Grammar
 from .grammar import compile_request as compile_request
+from .inspection.report import Inspection as Inspection
+from .inspection.tools import inspect_tools as inspect_tools
 from .parser import StreamParser as StreamParser
 from .parser import Turn as Turn
 from .parser import parse as parse

@@ -15,14 +15,15 @@ from xtml_grammar.backends.xgrammar.emitter import ebnf, structural_tag
 from xtml_grammar.caching import owned, weighted
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn, plan_turn
+from xtml_grammar.compiler.placement import refuse_inexact, relaxations_of
 from xtml_grammar.compiler.target import Artifact, Context, Emitter
 from xtml_grammar.compiler.turn import compile_turn
 from xtml_grammar.compiler.values import any_json
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
-from xtml_grammar.relaxation import ADMITS, Relaxation, place
-from xtml_grammar.request import SCHEMA_FIELD, Request, read_request
+from xtml_grammar.relaxation import Relaxation
+from xtml_grammar.request import Request, read_request
 from xtml_grammar.request.model import Conversation
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
@@ -59,14 +60,14 @@ class Grammar:
         self.context = context
         self.options = options
         self.schemas = turn.schemas
-        self._notes = turn.notes
+        self._turn = turn
         self._artifacts: dict[Emitter, Artifact] = {}
-        self._relaxations: dict[Emitter, tuple[Relaxation, ...]] = {}
+        self._relaxations: dict[Emitter, list[Relaxation]] = {}
 
     def emit(self, target: str | Emitter) -> str:
         """The grammar as "structural_tag" or "ebnf" (xgrammar), "lark", "gbnf" or "regex"."""
         if self.options.exact:
-            self._refuse_inexact(self.relaxations_for(target))
+            refuse_inexact(self.relaxations_for(target))
         return self._artifact(target).text
 
     @property
@@ -77,7 +78,7 @@ class Grammar:
     def relaxations_for(self, target: str | Emitter) -> list[Relaxation]:
         emit = _emitter(target)
         if emit not in self._relaxations:
-            self._relaxations[emit] = self._place(self._artifact(emit))
+            self._relaxations[emit] = relaxations_of(self._turn, self._artifact(emit).losses)
         return list(self._relaxations[emit])
 
     def _artifact(self, target: str | Emitter) -> Artifact:
@@ -93,26 +94,6 @@ class Grammar:
                 raise RequestError(field, "the grammar would be too large for this target")
             self._artifacts[emit] = artifact
         return self._artifacts[emit]
-
-    def _place(self, artifact: Artifact) -> tuple[Relaxation, ...]:
-        found = list(self._notes)
-        unplaced = dict(artifact.losses)
-        for tool, schema in self.schemas:
-            notes = list(schema.notes)
-            for node, sites in schema.sites.items():
-                unplaced.pop(node, None)
-                for loss in artifact.losses.get(node, ()):
-                    notes += (note for site in sites for note in place(loss, *site))
-            found += (note._replace(tool=tool) for note in notes)
-        found += (n for losses in unplaced.values() for loss in losses for n in place(loss, "", ()))
-        return tuple(dict.fromkeys(found))
-
-    @staticmethod
-    def _refuse_inexact(relaxations: list[Relaxation]) -> None:
-        for relaxation in relaxations:
-            if relaxation.effect == ADMITS:
-                field = SCHEMA_FIELD if relaxation.tool is None else "tools"
-                raise RequestError(field, f"can't be enforced exactly: {relaxation}")
 
     def __repr__(self) -> str:
         count = len(self.schemas)
@@ -136,14 +117,13 @@ class Grammar:
         anything = [any_json(format.markers, indented) for indented in (False, True)]
         tags = envelope_of(format)
         return outline(
-            Turn(self.request, self.root, tags, self.schemas, self._notes, numbered, anything)
+            Turn(self.request, self.root, tags, self.schemas, self._turn.notes, numbered, anything)
         )
 
 
 def _without_messages(request: Request) -> Request:
     conversation = Conversation(request.format)
     conversation.tool_lists = request.tool_lists
-    conversation.server_tools = request.conversation.server_tools
     return replace(request, conversation=conversation)
 
 
@@ -171,8 +151,7 @@ def compile_request(
 
 
 def _grammar_key(_: object, request: Request, options: Options, __: object) -> Hashable:
-    tools = request.allowed_tools, request.conversation.server_tools, *request.tool_lists.values()
-    return plan_turn(request, options), *tools
+    return plan_turn(request, options), request.allowed_tools, *request.tool_lists.values()
 
 
 @owned(weighted(4_000_000, itemgetter(1), _grammar_key))
