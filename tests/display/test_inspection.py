@@ -67,11 +67,11 @@ def test_tools_that_cannot_be_called_leave_the_others_inspected():
 
 
 def test_a_tool_that_one_engine_refuses_hides_nothing():
-    links = {f"d{n}": {"$ref": f"#/$defs/d{n + 1}"} for n in range(9)}
+    links = {f"d{n}": {"$ref": f"#/$defs/d{n + 1}"} for n in range(6)}
     levels = {
         name: members(list("abcdef"), **dict.fromkeys("abcdef", to)) for name, to in links.items()
     }
-    huge = members(["a"], a={"$ref": "#/$defs/d0"}) | {"$defs": levels | {"d9": STRING}}
+    huge = members(["a"], a={"$ref": "#/$defs/d0"}) | {"$defs": levels | {"d6": STRING}}
     tools = [tool("huge", huge), tool("f", members(tags=UNIQUE))]
     found = inspect_tools(tools, engines=["llguidance", "outlines"])
     assert [(p.tool, p.engines) for p in note_on(found, "parameters").places] == [
