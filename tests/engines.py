@@ -15,6 +15,7 @@ class Judge:
 
     def __init__(self, request, engine="xgrammar", tokenizer=None, bare=False, **options):
         self.engine = engine
+        tokenizer = None if engine == "llamacpp" else tokenizer  # its model has the built-in one
         self.tokenizer = tokenizer or Tokenizer.builtin(options.get("format"))
         self.grammar = compile_request(
             request, tokenizer=None if bare else self.tokenizer, **options

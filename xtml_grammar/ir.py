@@ -51,7 +51,8 @@ class Node(metaclass=_HashConsed):
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def _node(cls: _NodeType) -> _NodeType:
+def node_class(cls: _NodeType) -> _NodeType:
+    """Declares a kind of node. A backend may declare its own, for what its lowerings return."""
     # Frozen for the type checker only: a frozen dataclass is three times slower to make.
     return cast(_NodeType, dataclass(eq=False, repr=False, slots=True)(cls))
 
@@ -59,27 +60,27 @@ def _node(cls: _NodeType) -> _NodeType:
 # Regular structure
 
 
-@_node
+@node_class
 class Literal(Node):
     text: str
 
 
-@_node
+@node_class
 class Chars(Node):
     ranges: Charset
 
 
-@_node
+@node_class
 class Sequence(Node):
     items: tuple[Node, ...]
 
 
-@_node
+@node_class
 class Choice(Node):
     items: tuple[Node, ...]
 
 
-@_node
+@node_class
 class Repeat(Node):
     item: Node
     least: int
@@ -92,7 +93,7 @@ class State(NamedTuple):
     edges: tuple[tuple[int, int], ...]
 
 
-@_node
+@node_class
 class Machine(Node):
     """A finite automaton over any nodes. It starts in state 0, and every state can finish."""
 
@@ -103,24 +104,24 @@ class Machine(Node):
 # Only inside the language of a Text or a Lexeme
 
 
-@_node
+@node_class
 class Intersection(Node):
     items: tuple[Node, ...]
 
 
-@_node
+@node_class
 class Complement(Node):
     item: Node
 
 
-@_node
+@node_class
 class Lookahead(Node):
     """The whole rest of the string must be in `language`."""
 
     language: Node
 
 
-@_node
+@node_class
 class Anchor(Node):
     """One of ^, $, b and B."""
 
@@ -130,14 +131,14 @@ class Anchor(Node):
 # The turn
 
 
-@_node
+@node_class
 class Control(Node):
     """A marker: its id, never its spelling."""
 
     spelling: str
 
 
-@_node
+@node_class
 class Segment(Node):
     """Text that the format tokenizes on its own. Given a tokenizer, it is exactly those ids."""
 
@@ -150,7 +151,7 @@ class Encoding(Enum):
     ATTRIBUTE = "attribute"
 
 
-@_node
+@node_class
 class Text(Node):
     """A string of `language`, `least` to `most` characters long, that holds no marker."""
 
@@ -164,11 +165,13 @@ class Text(Node):
         return self.language is ANY_TEXT and self.least <= 1 and self.most is None
 
 
-@_node
+@node_class
 class Lexeme(Node):
     """A regular stretch, such as a number, that an engine with a lexer must read in one piece."""
 
     body: Node
+    # True for a JSON bracket, comma or colon with whitespace. Only more JSON can follow it.
+    is_punctuation: bool
 
 
 class Member(NamedTuple):
@@ -179,7 +182,7 @@ class Member(NamedTuple):
     repeats: bool
 
 
-@_node
+@node_class
 class Members(Node):
     """Arguments or an object's members, in any order."""
 
@@ -189,11 +192,9 @@ class Members(Node):
     most: int | None
     # The members' positions in the order of their sorted keys.
     sorted_order: tuple[int, ...]
-    # The most members whose subsets may be written out; a large schema lowers it.
-    width: int = 10
 
 
-@_node
+@node_class
 class Budgeted(Node):
     """Text that ends after `tokens` tokens."""
 
@@ -201,7 +202,7 @@ class Budgeted(Node):
     tokens: int
 
 
-@_node
+@node_class
 class Callee(Node):
     """A hole for any callable tool: its name, then `after_name`, then its arguments.
 
@@ -211,21 +212,20 @@ class Callee(Node):
     after_name: Node
 
 
-@_node
+@node_class
 class Rule(Node):
-    """A node worth sharing under a name. If given, whatever comes next starts with `follow`."""
+    """A node worth sharing under a name. The name is only for readers."""
 
     name: str
     body: Node
-    follow: Node | None
 
 
-@_node
+@node_class
 class Reference(Node):
     name: str
 
 
-@_node
+@node_class
 class Unit(Node):
     """The grammar of one schema, with the rules that its references name. Emitted only once."""
 
@@ -234,27 +234,6 @@ class Unit(Node):
     # Its constrained strings, which a target may loosen to save work. Keys are not among them:
     # a looser key could spell a declared one, and escape its type.
     strings: tuple[Text, ...]
-
-
-# Only in what a lowering returns
-
-
-@_node
-class Fused(Node):
-    """Plain regular structure that is best compiled as one automaton."""
-
-    body: Node
-
-
-@_node
-class Hint(Node):
-    """Matches nothing, but promises that any `count` + 1 characters of `ranges` may come next.
-
-    Without a count, any number of them may.
-    """
-
-    ranges: Charset
-    count: int | None
 
 
 EMPTY: Node = Sequence(())
@@ -309,12 +288,16 @@ def repeat(item: Node, least: int = 0, most: int | None = None) -> Node:
     return Repeat(item, least, most)
 
 
-def rule(name: str, body: Node, follow: Node | None = None) -> Node:
-    return body if body is NOTHING or body is EMPTY else Rule(name, body, follow)
+def rule(name: str, body: Node) -> Node:
+    return body if body is NOTHING or body is EMPTY else Rule(name, body)
 
 
 def lexeme(body: Node) -> Node:
-    return body if body is NOTHING or body is EMPTY else Lexeme(body)
+    return body if body is NOTHING or body is EMPTY else Lexeme(body, False)
+
+
+def punctuation(body: Node) -> Node:
+    return Lexeme(body, True)
 
 
 def intersection(*items: Node) -> Node:
@@ -339,7 +322,7 @@ def children(node: Node) -> tuple[Node, ...]:
             return items
         case Repeat(item) | Complement(item) | Lookahead(item):
             return (item,)
-        case Lexeme(item) | Fused(item) | Rule(_, item):
+        case Lexeme(item) | Rule(_, item):
             return (item,)
         case Unit(body, rules):
             return (body, *(definition for _, definition in rules))

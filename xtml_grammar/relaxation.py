@@ -34,6 +34,10 @@ class Loss(NamedTuple):
     effect: Effect
 
 
+UNCOUNTED = Loss("thinking_budget", "this engine can't count tokens", ADMITS)
+STILL_BARRED = Loss("spelled_markers", "this engine can't tell them from the real ones", BLOCKS)
+
+
 class Origin(NamedTuple):
     """The keyword that plays a role in a shape: under `not`, a `minLength` plays `maxLength`."""
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 
 from xtml_grammar import ir
 from xtml_grammar.compiler.target import Artifact, Context
-from xtml_grammar.lowering.text import lower_text
+from xtml_grammar.lowering.pipeline import lower_text
+from xtml_grammar.regular.barring import opening
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import character_class, escape
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 
 from ..rules import RuleWriter
-from ..rules.memo import Options
-
-_PLAIN = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
+from ..rules.memo import Alternatives
 
 
 def gbnf(root: ir.Node, context: Context) -> Artifact:
@@ -27,16 +26,16 @@ class _Gbnf(RuleWriter):
         return f"<[{token}]>"
 
     def literal(self, text: str) -> str:
-        return '"' + "".join(escape(ord(character), _PLAIN) for character in text) + '"'
+        return '"' + "".join(escape(character, '"\\') for character in text) + '"'
 
     def segment(self, text: str) -> str:
         # It refuses a token id that holds only a part of a character.
         return super().segment(text) if text.isascii() else self.literal(text)
 
-    def text(self, node: ir.Text) -> Options:
+    def text(self, node: ir.Text) -> Alternatives:
         # Its mask lets text take the start of a marker's spelling, and the marker's id the rest.
         # Where the text could not end without that start, the server then fails on the token.
-        first, second = list(self.context.format.markers.close[:2])
+        first, second = list(opening(self.context.format.markers))
         facts = measure(node.language)
         can_end_anywhere = node.language is ir.ANY_TEXT and not node.least
         is_safe = node.encoding is not ir.Encoding.RAW or (facts and not facts.may_hold(first))
@@ -48,9 +47,8 @@ class _Gbnf(RuleWriter):
                 ir.literal(first), ir.optional(ir.sequence(ir.literal(second), ir.ANY_TEXT))
             )
         language = ir.intersection(node.language, ir.complement(risky))
-        lowered = lower_text(
-            ir.Text(language, node.least, node.most, node.encoding), self.context.format
-        )
+        safe = ir.Text(language, node.least, node.most, node.encoding)
+        lowered = lower_text(safe, self.context.format, self.TEXT_PASSES)
         if any(loss.role == "pattern" and loss.effect == ADMITS for loss in lowered.losses):
             lowered = lowered._replace(node=ir.Text(ir.ANY_TEXT, 0, None, node.encoding))
         loss = Loss(

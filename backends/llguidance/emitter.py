@@ -1,38 +1,59 @@
-"""llguidance's Lark: strings are terminals in its regex algebra, and any order is parametric."""
+"""llguidance's Lark: strings are terminals in its regex algebra, and any order is parametric.
+
+Its lexer is greedy and never goes back, so a string or a number is one terminal. For example, a
+string of at most 9 characters that spells no marker is `/.{0,9}/ & ~/.*MARKER.*/`.
+"""
 
 from __future__ import annotations
 
 import json
 
 from xtml_grammar import ir
-from xtml_grammar.caching import bounded
+from xtml_grammar.caching import bounded, owned
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
-from xtml_grammar.lowering.members import REPEATS, joined
-from xtml_grammar.lowering.spelling import encode
-from xtml_grammar.lowering.text import Lowered, loosenings
+from xtml_grammar.lowering.members import REPEATS, any_one
+from xtml_grammar.lowering.pipeline import Lowered, loosenings
+from xtml_grammar.lowering.spelling import encode, is_number
 from xtml_grammar.regular.automaton import machine_of
+from xtml_grammar.regular.barring import holding, may_open_marker
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter
 from xtml_grammar.tokenizer import Tokenizer
 
-from ..rules import RuleWriter
-from ..rules.memo import Options
+from ..rules.memo import Alternatives
+from ..rules.writer import WIDTHS, RuleWriter
+from .rewriting import narrowed, shortcuts
 
 _PARAMETER_BITS = 64
 _MOST_WRITTEN_OUT = 2
+# llguidance panics at 65,535 symbols. Each rule is one, and so is each mention of a token's id.
+_MOST_RULES = 60_000
+_CHARACTERS_PER_MENTION = len("<[1]> ")
 
 
 def lark(root: ir.Node, context: Context) -> Artifact:
-    return _Lark.write(root, context)
+    try:
+        return _Lark.write(root, context)
+    except _NoTerminal:
+        return _LarkByDigit.write(root, context)
+
+
+class _NoTerminal(Exception):
+    """A number has no regex of a usable size, as with the remainders of `multipleOf: 7`."""
 
 
 class _Lark(RuleWriter):
     ROOT = "start"
     DEFINES = ":"
 
+    def fits_engine(self, rules: int, characters: int) -> bool:
+        mentions = characters // _CHARACTERS_PER_MENTION if self.width == WIDTHS[0] else 0
+        return max(rules, mentions) <= _MOST_RULES
+
     def token(self, token: int) -> str:
-        return f"<[{token}]>"
+        mention = f"<[{token}]>"
+        return mention if self.width == WIDTHS[0] else self.define("token", (mention,))
 
     def literal(self, text: str) -> str:
         return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
@@ -45,29 +66,34 @@ class _Lark(RuleWriter):
         tokenizer = self.context.tokenizer
         return self.literal(text) if tokenizer and _has_twins(tokenizer) else super().segment(text)
 
-    def lexeme(self, node: ir.Lexeme) -> Options:
-        # The lexer is greedy and never goes back, so a string is one terminal, quotes and all.
-        body = node.body
-        if isinstance(body, ir.Literal):
-            return (self.literal(body.text),)
-        items = body.items if isinstance(body, ir.Sequence) else (body,)
-        if not any(isinstance(item, ir.Text) for item in items):
-            try:
-                return (self.terminal("lexeme", _regex(body)),)
-            except (TooComplex, RecursionError):  # the remainders of a `multipleOf`
-                return self.options(body)
-        parts = (self.term(i) if isinstance(i, ir.Text) else _regex(i) for i in items)
-        return (self.terminal("string", " ".join(parts)),)
+    def choice(self, items: tuple[ir.Node, ...]) -> Alternatives:
+        return super().choice(narrowed(items))
 
-    def text(self, node: ir.Text) -> Options:
+    def lexeme(self, node: ir.Lexeme) -> Alternatives:
+        match node.body:
+            case ir.Literal(text):
+                return (self.literal(text),)
+            case ir.Sequence((*before, ir.Text() as text, after)):
+                lead = "".join(f"{_regex(item)} " for item in before)
+                bodies = self.alternatives(text)
+                return tuple(self.terminal("string", f"{lead}{b} {_regex(after)}") for b in bodies)
+        try:
+            budget = Budget(MAX_AUTOMATON_STEPS * (1 if type(node.body) is ir.Machine else 100))
+            return (self.terminal("lexeme", _regex(node.body, budget)),)
+        except (TooComplex, RecursionError):
+            raise _NoTerminal from None
+
+    def text(self, node: ir.Text) -> Alternatives:
         for text, losses in loosenings(node):
             budget = Budget(2 * MAX_AUTOMATON_STEPS)
             try:
-                name = self.terminal("text", " & ".join(self.conditions(text, budget)))
+                conditions = self.conditions(text, budget)
             except (TooComplex, RecursionError):
                 continue
             self.lowered(node, Lowered(ir.EMPTY, losses, budget.spent))
-            return (name,)
+            quick = [] if self.context.spelled_markers else shortcuts(text, self.context.format)
+            bodies = [" & ".join(conditions), *map(_regex, quick)]
+            return tuple(self.terminal("text", body) for body in bodies)
         raise AssertionError("free text always has a terminal")
 
     def conditions(self, text: ir.Text, budget: Budget) -> list[str]:
@@ -78,8 +104,7 @@ class _Lark(RuleWriter):
             return _regex(encode(plain, text.encoding, format, uniform), budget)
 
         conditions = []
-        is_bounded = text.least or text.most is not None
-        if is_bounded or text.is_free:
+        if text.least or text.most is not None or text.is_free:
             conditions.append(spelled(ir.repeat(ir.ANY_CHAR, text.least, text.most)))
         language = text.language
         for part in language.items if isinstance(language, ir.Intersection) else (language,):
@@ -88,66 +113,80 @@ class _Lark(RuleWriter):
                 conditions += [spelled(ir.ANY_TEXT, True), "~" + spelled(part.item, True)]
             elif part is not ir.ANY_TEXT:
                 conditions.append(spelled(part))
-        facts = measure(language)
-        if not self.context.spelled_markers and (
-            not facts or facts.may_hold(format.markers.open[:2])
-        ):
-            markers = ir.choice(*map(ir.literal, format.markers))
-            conditions.append("~" + _regex(ir.sequence(ir.ANY_TEXT, markers, ir.ANY_TEXT)))
+        if not self.context.spelled_markers and may_open_marker(language, format.markers):
+            conditions.append("~" + _regex(holding(format.markers)))
         return conditions
 
-    def budgeted(self, node: ir.Budgeted) -> Options:
-        body = self.term(node.text)
+    def budgeted(self, node: ir.Budgeted) -> Alternatives:
+        body = self.alternatives(node.text)[0]
         name = self.name("budgeted", f"{node.tokens} {body}")
         self.add(f"{name}[max_tokens={node.tokens}]", body)
         return (name,)
 
-    def members(self, node: ir.Members) -> Options:
+    def members(self, node: ir.Members) -> Alternatives:
+        """One rule with a parameter, which has a bit for each member that has come."""
         once = [member for member in node.members if not member.repeats]
         tracked = once if len(once) <= _PARAMETER_BITS else [m for m in once if m.required]
-        others = [member for member in node.members if member not in tracked]
+        others = [m for m in node.members if m.repeats or not (m.required or tracked is once)]
         counts_others = others and (node.least or node.most is not None)
-        if not _MOST_WRITTEN_OUT < len(tracked) <= _PARAMETER_BITS or counts_others:
+        is_affordable = self.width > _MOST_WRITTEN_OUT and not counts_others
+        if not is_affordable or not _MOST_WRITTEN_OUT < len(tracked) <= _PARAMETER_BITS:
             return super().members(node)
         if len(tracked) < len(once):
             self.losses[node] = (REPEATS,)
         tracked.sort(key=lambda member: not member.required)
-        terms = [self.term(joined([member])) for member in tracked]
-        other = self.term(joined(others)) if others else None
+        terms = [self.term(any_one([member])) for member in tracked]
+        other = self.term(any_one(others)) if any(m.key is not ir.NOTHING for m in others) else None
         separator, needed = self.term(node.separator), sum(m.required for m in tracked)
         name = self.name("members", repr((terms, other, separator, needed, node.least, node.most)))
-        bits = f"[0:{len(tracked)}]"
         ends = [f"is_ones([0:{needed}])"] * bool(needed)
-        ends += [f"bit_count_ge({bits}, {node.least})"] * bool(node.least)
-        room = [] if node.most is None else [f"bit_count_lt({bits}, {node.most})"]
-        options = [_when('""', ends)]
-        options += [
-            _when(f"{separator} {term} {name}::set_bit({bit})", [f"bit_clear({bit})", *room])
-            for bit, term in enumerate(terms)
-        ]
-        options += [f"{separator} {other} {name}::_"] if other else []
-        self.add(f"{name}::_", "\n  | ".join(options))
-        firsts = [f"{term} {name}::{1 << bit:#x}" for bit, term in enumerate(terms)]
+        ends += [f"bit_count_ge([0:{len(terms)}], {node.least})"] * bool(node.least)
+        # Optional members may only take the places that the required ones leave.
+        spare = len(terms) if node.most is None else node.most - needed
+        room = [f"bit_count_lt([{needed}:{len(terms)}], {spare})"] * (node.most is not None)
+        usable = list(enumerate(terms if spare else terms[:needed]))
+        later = [_when('""', ends)]
+        for bit, term in usable:
+            conditions = [f"bit_clear({bit})", *room * (bit >= needed)]
+            later.append(_when(f"{separator} {term} {name}::set_bit({bit})", conditions))
+        later += [f"{separator} {other} {name}::_"] if other else []
+        self.add(f"{name}::_", "\n  | ".join(later))
+        firsts = [f"{term} {name}::{1 << bit:#x}" for bit, term in usable]
         firsts += [f"{other} {name}::0x0"] if other else []
         return (self.define("members", (*firsts, *[""] * (not ends))),)
 
-    def terminal(self, hint: str, expression: str) -> str:
-        name = self.name(hint, expression).upper()
+    def terminal(self, word: str, expression: str) -> str:
+        name = self.name(word, expression).upper()
         self.add(name, expression)
         return name
 
 
-@bounded(8)
+class _LarkByDigit(_Lark):
+    """Writes every number as rules over single characters. If only one were, another number's
+    terminal in the same place would swallow its digits."""
+
+    def lexeme(self, node: ir.Lexeme) -> Alternatives:
+        if is_number(node.body):
+            digits = encode(node.body, ir.Encoding.JSON, self.context.format)  # splits literals
+            return self.alternatives(digits)
+        try:
+            return super().lexeme(node)
+        except _NoTerminal:
+            return self.alternatives(node.body)
+
+
+@owned(bounded(1))
 def _has_twins(tokenizer: Tokenizer) -> bool:
     spelled = list(filter(None, tokenizer.tokens))
     return len(set(spelled)) < len(spelled)
 
 
-def _when(option: str, conditions: list[str]) -> str:
+def _when(alternative: str, conditions: list[str]) -> str:
     if len(conditions) == 2:
-        return f"{option} %if and({conditions[0]}, {conditions[1]})"
-    return f"{option} %if {conditions[0]}" if conditions else option
+        return f"{alternative} %if and({conditions[0]}, {conditions[1]})"
+    return f"{alternative} %if {conditions[0]}" if conditions else alternative
 
 
 def _regex(node: ir.Node, budget: Budget | None = None) -> str:
-    return f"/{RegexWriter(budget or Budget(MAX_AUTOMATON_STEPS)).write(node) or '(?:)'}/"
+    text = RegexWriter(budget or Budget(MAX_AUTOMATON_STEPS)).write(node)
+    return "/" + (text.replace("/", "\\/") or "(?:)") + "/"

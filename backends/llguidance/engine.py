@@ -24,8 +24,9 @@ _LIMITS = {
 class _Source:
     """The shape that `llguidance.TokenizerWrapper` reads."""
 
-    def __init__(self, tokenizer: Tokenizer, stop: int) -> None:
-        self.tokens = tokenizer.tokens
+    def __init__(self, tokenizer: Tokenizer, stop: int, vocab_size: int) -> None:
+        # llguidance takes the size from this list, and never admits an empty token.
+        self.tokens = tokenizer.tokens + [b""] * (vocab_size - tokenizer.vocab_size)
         self.special_token_ids = sorted(tokenizer.control_ids)
         self.eos_token_id = stop
         self.bos_token_id = None
@@ -45,13 +46,13 @@ def engine_tokenizer(tokenizer: Tokenizer, stop: int, vocab_size: int | None = N
 @owned(bounded(4))
 def _engine_tokenizer(tokenizer: Tokenizer, stop: int, vocab_size: int) -> Any:
     llguidance = require("llguidance", "llguidance")
-    wrapper = llguidance.TokenizerWrapper(_Source(tokenizer, stop))
+    wrapper = llguidance.TokenizerWrapper(_Source(tokenizer, stop, vocab_size))
     # A slice is a set of tokens that llguidance admits at once where it can prove that all of them
     # fit. It can't for tokens that may begin a marker, so ours leave those out.
     opening = "".join(f"\\x{{{ord(c):x}}}" for c in tokenizer.decode([stop])[:2])
     plain = rf'[^"\\\x00-\x1F\x7F{opening}]'
     slices = [r"[ \n\r\t]+", plain + "{1,10}", plain + "{1,30}", plain + "+"]
-    return llguidance.LLTokenizer(wrapper, n_vocab=vocab_size, slices=slices)
+    return llguidance.LLTokenizer(wrapper, slices=slices)
 
 
 def matcher_for(text: str, tokenizer: Tokenizer, stop: int, vocab_size: int | None = None) -> Any:

@@ -6,25 +6,22 @@ every copy of a free string costs a scan.
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
-from itertools import accumulate
 
 from xtml_grammar import ir, limits
-from xtml_grammar.compiler.numbers import number_node
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.lowering.cost import expression_scan_cost
-from xtml_grammar.lowering.guarding import guard
-from xtml_grammar.lowering.members import lower_members
-from xtml_grammar.lowering.spelling import encode
-from xtml_grammar.lowering.text import is_harmless_expression, loosenings
-from xtml_grammar.regular.automaton import build_machine, machine_of
+from xtml_grammar.lowering import text as passes
+from xtml_grammar.lowering.members import DECLARED_ONLY, declared_only, lower_members
+from xtml_grammar.lowering.pipeline import Draft, loosenings, run_passes
+from xtml_grammar.lowering.spelling import is_number
+from xtml_grammar.regular.automaton import build_machine
+from xtml_grammar.regular.barring import may_open_marker
+from xtml_grammar.regular.pattern import parse_pattern
 from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
-from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
-from xtml_grammar.schema.shapes import Number
+from xtml_grammar.relaxation import ADMITS, BLOCKS, STILL_BARRED, UNCOUNTED, Loss
 
-from ..rules.writer import STILL_BARRED, UNCOUNTED
+from .size import Sizes
 
 # Before a marker's spelling, in a vocabulary where no ordinary token has it.
 PRIVATE = "\0"
@@ -35,24 +32,17 @@ _DEPTHS = (2, 1, 0, 4, 12)
 _MOST_COPIES = 4
 _TEXT_COST, _SCHEMA_COST = 700, 4000
 _MULTIPLES_STEPS = 20_000
-_NUMBER_KEYWORDS = (
-    "multipleOf",
-    "type",
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-)
+_NUMBER_KEYWORDS = "multipleOf type minimum maximum exclusiveMinimum exclusiveMaximum"
+_ANY_NUMBER = parse_pattern(r"-?(?:0|[1-9][0-9]{0,20})(?:\.[0-9]{1,21})?")
 _MOST_STATES = 400
-# Rust's regex parser takes 250 levels, and a group with a choice in it is three.
-_MOST_GROUP_DEPTH = 80
+# Rust's regex parser takes 250 levels.
+_MOST_DEPTH = 245
+_MOST_TEXT_LENGTH = 1_000_000
 _SPELLABLE = Loss(
     "markers", "ordinary tokens can spell them, except in `backends.outlines`", ADMITS
 )
 _NO_PRIVATE = Loss("markers", "raw text can't hold U+0000, which sets them apart", BLOCKS)
 _SHALLOW = Loss("$ref", "a regex bounds recursion, and the nesting of untyped values", BLOCKS)
-_DECLARED_ONLY = Loss("additionalProperties", "undeclared keys take too long a regex", BLOCKS)
-_PARENTHESIS = re.compile(r"\\.|([()])")
 
 
 def regex(root: ir.Node, context: Context) -> Artifact:
@@ -67,30 +57,63 @@ def private_regex(root: ir.Node, context: Context) -> Artifact:
 
 def index_cost(root: ir.Node, context: Context) -> float:
     """Proportional to the time and memory that an index takes."""
-    return expression_scan_cost(_Flattener(context, PRIVATE).flat(root, 0))
+    flattener = _Flattener(context, PRIVATE)
+    return flattener.size(flattener.flat(root, 0)).cost
 
 
 def _write(root: ir.Node, context: Context, prefix: str, marker_loss: Loss) -> Artifact:
     flattener = _Flattener(context, prefix)
     flat = flattener.flat(root, 0)
-    if flat is ir.NOTHING:
+    _, length, depth = flattener.size(flat)
+    if flat is ir.NOTHING or length > limits.MAX_ARTIFACT_BYTES or depth > _MOST_DEPTH:
         raise TooComplex
     text = RegexWriter(Budget(limits.MAX_REQUEST_STEPS)).write(flat)
-    if _group_depth(text) > _MOST_GROUP_DEPTH:
-        raise TooComplex
     barred = (STILL_BARRED,) if context.spelled_markers else ()
     return Artifact(text, flattener.losses | {ir.EMPTY: (marker_loss, *barred)})
 
 
-def _group_depth(text: str) -> int:
-    steps = (1 if mark == "(" else -1 for mark in _PARENTHESIS.findall(text) if mark)
-    return max(accumulate(steps), default=0)
+def write_out_bounds(draft: Draft) -> Draft:
+    """Makes all bounds a part of the language, because a regex has no rules to count with.
+
+    Before: `[a-z]*`, 2 to 5 long. After: `[a-z]{2,5}`.
+    """
+    match draft.node:
+        case ir.Repeat(ir.Chars() as item, 0, None) if draft.bounds:
+            draft = draft._replace(node=ir.repeat(item, *draft.bounds), bounds=None)
+    if draft.bounds and max(draft.bounds[0], draft.bounds[1] or 0) > _MOST_STATES:
+        raise TooComplex
+    return passes.fold_bounds(draft)
 
 
-def _fits(flat: ir.Node) -> bool:
-    """Whether one string's or number's expression is small enough to stand in the regex."""
-    text = RegexWriter(Budget(limits.MAX_AUTOMATON_STEPS)).write(flat)
-    return expression_scan_cost(flat) <= _TEXT_COST and _group_depth(text) <= _MOST_GROUP_DEPTH // 2
+def determinize_opening(draft: Draft) -> Draft:
+    """Builds the machine of whatever may begin a marker, free text too. It then bars only `<|`,
+    which takes two states where whole markers would take two dozen.
+
+    Before: any text. After: a machine with one state.
+    """
+    if may_open_marker(draft.node, draft.format.markers):
+        draft = passes.as_machine(draft)
+    if type(draft.node) is ir.Machine and len(draft.node.states) > _MOST_STATES:
+        raise TooComplex
+    return draft
+
+
+_PASSES = (write_out_bounds, determinize_opening, passes.spell, passes.bar_opening)
+
+
+def _shared_tails(options: tuple[ir.Node, ...]) -> ir.Node:
+    """Names a rule once that ends several options, as each copy would have its own states.
+
+    Before: `text calls? | calls`. After: `(text | "") calls | text`.
+    """
+    heads: dict[ir.Node, list[ir.Node]] = {}
+    for option in options:
+        *head, last = option.items if type(option) is ir.Sequence and option.items else (option,)
+        for tail in last.items if type(last) is ir.Choice and ir.EMPTY in last.items else (last,):
+            heads.setdefault(tail, []).append(ir.sequence(*head))
+    if not any(type(tail) is ir.Rule and len(group) > 1 for tail, group in heads.items()):
+        return ir.Choice(options)
+    return ir.choice(*(ir.sequence(ir.choice(*group), tail) for tail, group in heads.items()))
 
 
 class _Flattener:
@@ -104,6 +127,7 @@ class _Flattener:
         self.done: dict[tuple[ir.Node, int], ir.Node] = {}
         self.attempts: dict[ir.Text, tuple[ir.Node, tuple[Loss, ...]] | None] = {}
         self.budget = Budget(limits.MAX_SCHEMA_STEPS)
+        self.size = Sizes().of
 
     def flat(self, node: ir.Node, depth: int) -> ir.Node:
         key = (node, 0 if isinstance(node, ir.Text | ir.Unit) else depth)
@@ -117,10 +141,12 @@ class _Flattener:
             case ir.Sequence(items):
                 return ir.sequence(*(self.flat(item, depth) for item in items))
             case ir.Choice(items):
-                return ir.choice(*(self.flat(item, depth) for item in items))
+                shared = _shared_tails(items)
+                options = shared.items if type(shared) is ir.Choice else (shared,)
+                return ir.choice(*(self.flat(option, depth) for option in options))
             case ir.Repeat():
                 return self.repeat(node, self.flat(node.item, depth))
-            case ir.Rule("number", ir.Lexeme(ir.Machine() as machine)):
+            case ir.Rule(_, ir.Lexeme(ir.Machine() as machine)) if is_number(machine):
                 return self.multiples(node, machine)
             case ir.Rule(_, body) | ir.Lexeme(body):
                 return self.flat(body, depth)
@@ -147,24 +173,19 @@ class _Flattener:
         return node
 
     def members(self, node: ir.Members) -> ir.Node:
-        def is_kept(member: ir.Member) -> bool:
-            # Loosened, a free key could spell another member's, and escape that one's type.
-            texts = (n for n in ir.walk(member.key) if isinstance(n, ir.Text))
-            return not member.repeats or len(node.members) == 1 or all(map(self.fitting, texts))
-
-        kept = tuple(m if is_kept(m) else m._replace(key=ir.NOTHING) for m in node.members)
-        rest = (node.separator, node.least, node.most, node.sorted_order, node.width)
-        lowered = lower_members(ir.Members(kept, *rest), _WIDTH)
-        self.losses[node] = lowered.losses + (_DECLARED_ONLY,) * (kept != node.members)
+        # Loosened, an undeclared key could spell a declared one, and escape that one's type.
+        keys = (n for member in node.members if member.repeats for n in ir.walk(member.key))
+        is_exact = all(self.fitting(key) for key in keys if isinstance(key, ir.Text))
+        kept = node if is_exact else declared_only(node)
+        lowered = lower_members(kept, _WIDTH)
+        self.losses[node] = lowered.losses + (DECLARED_ONLY,) * (kept is not node)
         return lowered.node
 
     def unit(self, node: ir.Unit) -> ir.Node:
         self.rules.update(node.rules)
         best = ir.NOTHING
         for depth in _DEPTHS if node.rules else (0,):
-            if best is ir.NOTHING or (
-                depth < _DEPTHS[0] and expression_scan_cost(best) > _SCHEMA_COST
-            ):
+            if best is ir.NOTHING or (depth < _DEPTHS[0] and self.size(best).cost > _SCHEMA_COST):
                 flat = self.flat(node.body, depth)
                 best = best if flat is ir.NOTHING else flat
         return best
@@ -172,7 +193,7 @@ class _Flattener:
     def repeat(self, node: ir.Repeat, item: ir.Node) -> ir.Node:
         least, most = node.least, node.most
         if max(least, most or 0) > _MOST_COPIES and item is not ir.NOTHING:
-            affordable = max(_MOST_COPIES, int(_TEXT_COST / (expression_scan_cost(item) + 0.5)))
+            affordable = max(_MOST_COPIES, int(_TEXT_COST / (self.size(item).cost + 0.5)))
             if max(least, most or 0) > affordable:
                 roles = ["maxItems"] * (most is not None) + ["minItems"] * (least > affordable)
                 self.losses[node] = tuple(Loss(r, "takes too many states", ADMITS) for r in roles)
@@ -192,13 +213,15 @@ class _Flattener:
     def multiples(self, node: ir.Node, machine: ir.Machine) -> ir.Node:
         try:
             flat = eliminate_states(machine, Budget(_MULTIPLES_STEPS))
-            if _fits(flat):
+            if self.fits(flat):
                 return flat
         except (TooComplex, RecursionError):
             pass
         reason = "beside `multipleOf`, it takes too long a regex"
-        self.losses[node] = tuple(Loss(keyword, reason, ADMITS) for keyword in _NUMBER_KEYWORDS)
-        return self.flat(number_node(Number(), False, self.budget), 0)
+        self.losses[node] = tuple(
+            Loss(keyword, reason, ADMITS) for keyword in _NUMBER_KEYWORDS.split()
+        )
+        return _ANY_NUMBER
 
     def text(self, node: ir.Text) -> ir.Node:
         for text, losses in loosenings(node):
@@ -211,31 +234,14 @@ class _Flattener:
         if text not in self.attempts:
             self.attempts[text] = None
             with suppress(TooComplex, RecursionError):
-                found = self.attempt(text)
-                self.attempts[text] = found if _fits(found[0]) else None
+                budget = Budget(limits.MAX_AUTOMATON_STEPS)
+                draft = run_passes(text, self.context.format, _PASSES, budget)
+                flat = draft.node
+                flat = eliminate_states(flat, budget) if type(flat) is ir.Machine else flat
+                self.attempts[text] = (flat, draft.losses) if self.fits(flat) else None
         return self.attempts[text]
 
-    def attempt(self, text: ir.Text) -> tuple[ir.Node, tuple[Loss, ...]]:
-        format, language = self.context.format, text.language
-        if (
-            isinstance(language, ir.Repeat)
-            and isinstance(language.item, ir.Chars)
-            and not language.least
-            and language.most is None
-        ):
-            text = ir.Text(ir.repeat(language.item, text.least, text.most), 0, None, text.encoding)
-        if is_harmless_expression(text, format):
-            return encode(text.language, text.encoding, format), ()
-        if max(text.least, text.most or 0) > _MOST_STATES:
-            raise TooComplex
-        budget = Budget(limits.MAX_AUTOMATON_STEPS)
-        length = ir.repeat(ir.ANY_CHAR, text.least, text.most)
-        machine = machine_of(ir.intersection(text.language, length), budget)
-        if not isinstance(machine, ir.Machine) or len(machine.states) > _MOST_STATES:
-            raise TooComplex
-        moves, states, losses = guard(machine, text.encoding, format, False, budget)
-        labels = tuple(ir.choice(ir.chars(move.raw), move.escapes) for move in moves)
-        flat = eliminate_states(ir.Machine(labels, states), budget)
-        return flat, tuple(
-            loss._replace(role="type") if language is ir.ANY_TEXT else loss for loss in losses
-        )
+    def fits(self, flat: ir.Node) -> bool:
+        """Whether one string's or number's expression is small enough to stand in the regex."""
+        cost, length, depth = self.size(flat)
+        return cost <= _TEXT_COST and length <= _MOST_TEXT_LENGTH and depth <= _MOST_DEPTH // 2

@@ -6,7 +6,9 @@ from array import array
 from functools import partial
 from typing import Any, Literal, Self
 
+from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
+from xtml_grammar.compiler.target import Context
 from xtml_grammar.errors import RequestError, SetupError, brief, require
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format
@@ -41,8 +43,11 @@ def _vocabulary(tokenizer: Tokenizer, format: Format) -> Any:
 def estimated_seconds(request: Any, tokenizer: Tokenizer, **options: Any) -> float:
     """Roughly how long `index` would take."""
     grammar, tokenizer = bind(request, tokenizer, "regex", options)
-    cost = index_cost(grammar.root, grammar.context)
-    return cost * (tokenizer.vocab_size + 2000) * _SECONDS_PER_COST_AND_TOKEN
+    return seconds_to_index(grammar.root, grammar.context, tokenizer)
+
+
+def seconds_to_index(root: ir.Node, context: Context, tokenizer: Tokenizer) -> float:
+    return index_cost(root, context) * (tokenizer.vocab_size + 2000) * _SECONDS_PER_COST_AND_TOKEN
 
 
 def index(request: Any, tokenizer: Tokenizer, *, max_seconds: float = 60, **options: Any) -> Any:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xtml_grammar import ir
-from xtml_grammar.caching import bounded
-from xtml_grammar.compiler.target import Context
+from xtml_grammar.caching import bounded, owned
 from xtml_grammar.relaxation import Loss
 
-# The alternatives that a node stands for, each a sequence in the dialect's syntax.
-Options = tuple[str, ...]
+# What a node stands for: each alternative is a sequence in the dialect's syntax.
+Alternatives = tuple[str, ...]
 Losses = dict[ir.Node, tuple[Loss, ...]]
 
 _MEMO_BYTES = 64_000_000
@@ -18,15 +18,16 @@ _MEMO_BYTES = 64_000_000
 
 @dataclass(eq=False, slots=True)
 class Written:
-    options: Options
+    alternatives: Alternatives
     # The lines that the node added, and the other written nodes that it uses.
     parts: list[str | Written]
     losses: Losses | None = None
-    steps: int = 0
+    # The node that was lowered here, and the steps that this took.
+    cost: tuple[ir.Node, int] | None = None
 
-    def gather(self) -> tuple[list[str], Losses, int]:
-        """The lines, losses and steps of this node and of all that it uses, each once."""
-        lines, losses, steps = [], {}, 0
+    def gather(self) -> tuple[list[str], Losses, dict[ir.Node, int]]:
+        """The lines, losses and costs of this node and of all that it uses, each once."""
+        lines, losses, costs = [], {}, []
         seen: set[str | Written] = set()
         pending: list[str | Written] = [self]
         while pending:
@@ -38,10 +39,11 @@ class Written:
                 lines.append(part)
                 continue
             pending += part.parts
-            steps += part.steps
+            if part.cost:
+                costs.append(part.cost)
             if part.losses:
                 losses.update(part.losses)
-        return lines, losses, steps
+        return lines, losses, dict(costs)
 
 
 class Memo:
@@ -56,6 +58,7 @@ class Memo:
         return self.written
 
 
-@bounded(8)
-def memo_of(dialect: type, context: Context) -> Memo:
+@owned(bounded(8))
+def memo_of(owner: object, key: Hashable) -> Memo:
+    """`owner` is the tokenizer or the format, and `key` is all else that the text depends on."""
     return Memo()

@@ -1,13 +1,15 @@
 """Writes the IR as named rules. A dialect subclasses this and holds only its differences.
 
 A rule is named after a digest of its text. So equal rules merge, and a node's text is the same in
-every grammar, and is written only once.
+every grammar, and is written only once. For example, `Repeat(Literal("a"), 0, None)` always adds
+`more_1f3c… ::= "a" more_1f3c… | ""`, and stands for that name.
+
+A request that is too large is written again with less effort: a smaller width for its members, or
+fewer steps for each schema's strings. The losses say what that gives up.
 """
 
 from __future__ import annotations
 
-import hashlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -15,42 +17,73 @@ from typing import Any, ClassVar
 from xtml_grammar import ir, limits
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.lowering.counting import lower_repeat
-from xtml_grammar.lowering.members import lower_members
-from xtml_grammar.lowering.text import Lowered, loosenings, lower_text
-from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
+from xtml_grammar.lowering.members import DECLARED_ONLY, declared_only, lower_members
+from xtml_grammar.lowering.pipeline import Lowered, Pass, loosenings, lower_text
+from xtml_grammar.lowering.text import PASSES
+from xtml_grammar.relaxation import STILL_BARRED, UNCOUNTED
 
-from .layout import Layout, lay_out_machine
-from .memo import Losses, Options, Written, memo_of
+from .layout import Layout, digest, lay_out_machine
+from .memo import Alternatives, Losses, Written, memo_of
 
-UNCOUNTED = Loss("thinking_budget", "this engine can't count tokens", ADMITS)
-STILL_BARRED = Loss("spelled_markers", "this engine can't tell them from the real ones", BLOCKS)
-_ONLY_NAMES = re.compile(r"[\w -]*")
-_HAS_TOKEN = re.compile(r"Token\(|<\[")
-# A choice within a sequence is multiplied out if that copies no more elements than this.
-_MOST_COPIED = 6
+WIDTHS = (10, 8, 6, 4, 2, 1)
+_STRING_STEPS = (limits.MAX_SCHEMA_STEPS, 10_000, 1000, 0)
+# The states of all the members' machines in one grammar.
+_MOST_MEMBER_STATES = 60_000
 _BYTES_PER_NODE = 1000
+
+
+class TooWide(Exception):
+    """The grammar is too large for its engine, and a smaller width may help."""
 
 
 class RuleWriter(ABC):
     ROOT: ClassVar[str] = "root"
     DEFINES: ClassVar[str] = "::="
     JOINER: ClassVar[str] = "_"
+    TEXT_PASSES: ClassVar[tuple[Pass, ...]] = PASSES
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, width: int, string_steps: int) -> None:
         self.context = context
-        self._memo = memo_of(type(self), context)
+        self.width = width
+        self._string_steps = string_steps
+        key = (type(self), context.format, context.spelled_markers, width, string_steps)
+        self._memo = memo_of(context.tokenizer or context.format, key)
         self._known = self._memo.within_limit()
         self._current = Written((), [])
-        self._spent = 0
+        self._paid_for: set[ir.Node] = set()
+        self._member_states = self._text_steps = 0
 
     @classmethod
     def write(cls, root: ir.Node, context: Context) -> Artifact:
-        writer = cls(context)
-        writer.add(cls.ROOT, writer.body(writer.options(root)))
-        lines, losses, steps = writer._current.gather()
-        if steps > limits.MAX_REQUEST_STEPS:
-            raise limits.TooComplex
-        return Artifact("\n".join([*lines, ""]), losses)
+        widths, string_steps = list(WIDTHS), list(_STRING_STEPS)
+        while widths and string_steps:
+            try:
+                return cls(context, widths[0], string_steps[0])._artifact(root)
+            except TooWide:
+                del widths[0]
+            except limits.TooComplex:
+                del string_steps[0]
+        raise limits.TooComplex
+
+    def _artifact(self, root: ir.Node) -> Artifact:
+        self.add(self.ROOT, self.body(self.alternatives(root)))
+        lines, losses, costs = self._current.gather()
+        for node, steps in costs.items():  # what the memo held counts too
+            self._pay(node, steps)
+        text = "\n".join([*lines, ""])
+        if len(text) > limits.MAX_ARTIFACT_BYTES or not self.fits_engine(len(lines), len(text)):
+            raise TooWide
+        return Artifact(text, losses)
+
+    def _pay(self, node: ir.Node, steps: int) -> None:
+        if node not in self._paid_for:
+            self._paid_for.add(node)
+            self._member_states += steps if type(node) is ir.Members else 0
+            self._text_steps += 0 if type(node) is ir.Members else steps
+            if self._member_states > _MOST_MEMBER_STATES and self.width > WIDTHS[-1]:
+                raise TooWide
+            if self._text_steps > limits.MAX_REQUEST_STEPS:
+                raise limits.TooComplex
 
     @property
     def losses(self) -> Losses:
@@ -72,42 +105,36 @@ class RuleWriter(ABC):
 
     # What it may say differently
 
+    def fits_engine(self, rules: int, characters: int) -> bool:
+        return True
+
     def segment(self, text: str) -> str:
         tokenizer = self.context.tokenizer
         ids = tokenizer.encode_segment(text) if tokenizer else None
         return " ".join(map(self.token, ids)) if ids else self.literal(text)
 
-    def text(self, node: ir.Text) -> Options:
+    def text(self, node: ir.Text) -> Alternatives:
         if self.context.spelled_markers:
             self.losses[ir.EMPTY] = (STILL_BARRED,)
-        return self.lowered(node, lower_text(node, self.context.format))
+        return self.lowered(node, lower_text(node, self.context.format, self.TEXT_PASSES))
 
-    def members(self, node: ir.Members) -> Options:
-        return self.lowered(node, lower_members(node, node.width))
+    def members(self, node: ir.Members) -> Alternatives:
+        return self.lowered(node, lower_members(node, self.width))
 
-    def budgeted(self, node: ir.Budgeted) -> Options:
+    def budgeted(self, node: ir.Budgeted) -> Alternatives:
         self.losses[node] = (UNCOUNTED,)
-        return self.options(node.text)
+        return self.alternatives(node.text)
 
-    def lexeme(self, node: ir.Lexeme) -> Options:
-        return self.options(node.body)
+    def lexeme(self, node: ir.Lexeme) -> Alternatives:
+        return self.alternatives(node.body)
 
-    def hint(self, node: ir.Hint) -> Options:
-        return ("",)
-
-    def rule(self, node: ir.Rule) -> str:
-        body = node.body
-        options = (
-            self.machine(body, node.follow) if type(body) is ir.Machine else self.options(body)
-        )
-        return self.define(node.name, options, node.follow)
-
-    def line(self, name: str, body: str, follow: ir.Node | None) -> str:
-        return f"{name} {self.DEFINES} {body}"
+    def own_node(self, node: ir.Node) -> Alternatives:
+        """A kind of node that only the dialect's own passes make."""
+        raise TypeError(f"{type(node).__name__} has no rule syntax")
 
     # The walk
 
-    def options(self, node: ir.Node) -> Options:
+    def alternatives(self, node: ir.Node) -> Alternatives:
         written = self._known.get(node)
         if written is None:
             write = _IN_PLACE.get(type(node))
@@ -115,13 +142,13 @@ class RuleWriter(ABC):
                 return write(self, node)
             written = self._write(node)
         self._current.parts.append(written)
-        return written.options
+        return written.alternatives
 
     def _write(self, node: ir.Node) -> Written:
-        outer = self._current
+        outer, write = self._current, _REMEMBERED.get(type(node))
         self._current = written = Written((), [])
         try:
-            written.options = _REMEMBERED[type(node)](self, node)
+            written.alternatives = write(self, node) if write else self.own_node(node)
         finally:
             self._current = outer
         self._known[node] = written
@@ -129,100 +156,88 @@ class RuleWriter(ABC):
         return written
 
     def term(self, node: ir.Node) -> str:
-        options = self.options(node)
-        return options[0] if len(options) == 1 else self.define("any", options)
+        found = self.alternatives(node)
+        return found[0] if len(found) == 1 else self.define("choice", found)
 
-    def choice(self, items: tuple[ir.Node, ...]) -> Options:
-        return tuple({option: None for item in items for option in self.options(item)})
+    def sequence(self, items: tuple[ir.Node, ...]) -> Alternatives:
+        return (" ".join(filter(None, map(self.term, items))),)
 
-    def unit(self, node: ir.Unit) -> Options:
+    def choice(self, items: tuple[ir.Node, ...]) -> Alternatives:
+        return tuple({found: None for item in items for found in self.alternatives(item)})
+
+    def repeat(self, node: ir.Repeat) -> Alternatives:
+        if node.least > 1 or node.most is not None:
+            return self.alternatives(lower_repeat(node))
+        once = self.alternatives(node.item)
+        name = self.name("more", self.body(once))
+        self.add(name, self.body((*(f"{item} {name}" for item in once if item), "")))
+        return tuple(f"{item} {name}".strip() for item in once) if node.least else (name,)
+
+    def machine(self, node: ir.Machine, suffix: str = "") -> Alternatives:
+        return self.filled(lay_out_machine(node.states), list(map(self.term, node.labels)), suffix)
+
+    def filled(self, layout: Layout, labels: list[str], suffix: str = "") -> Alternatives:
+        name = self.name("state", "\n".join([layout.digest, suffix, *labels])) + self.JOINER
+        for number, templates in layout.rules.items():
+            self.add(f"{name}{number}", self.body(templates).format(*labels, name=name) + suffix)
+        return tuple([template.format(*labels, name=name) for template in layout.start])
+
+    def lowered(self, node: ir.Node, lowered: Lowered) -> Alternatives:
+        if lowered.losses:
+            self.losses[node] = lowered.losses
+        if lowered.steps:
+            self._current.cost = node, lowered.steps
+            self._pay(node, lowered.steps)
+        return self.alternatives(lowered.node)
+
+    def _members(self, node: ir.Members) -> Alternatives:
+        # An undeclared key can't be loosened, or a declared one could pass as it.
+        if self._string_steps or node.least or declared_only(node) is node:
+            return self.members(node)
+        found = self.members(closed := declared_only(node))
+        self.losses[node] = (*self.losses.pop(closed, ()), DECLARED_ONLY)
+        return found
+
+    def unit(self, node: ir.Unit) -> Alternatives:
         shared, strings = self._known, self._strings(node)
         if any(written is not shared.get(text) for text, written in strings.items()):
             # What is written with looser strings holds for this schema alone.
             self._known = strings
         try:
             for name, definition in node.rules:
-                self.add(self._legal(name), self.body(self.options(definition)))
-            return self.options(node.body)
+                self.add(self._legal(name), self.body(self.alternatives(definition)))
+            return self.alternatives(node.body)
         finally:
             self._known = shared
 
     def _strings(self, node: ir.Unit) -> dict[ir.Node, Written]:
-        """A schema's strings, with free text for those that come after its work is used up."""
+        """A schema's strings, with free text for those that come after its steps are used up."""
         strings: dict[ir.Node, Written] = {}
         spent = 0
         for text in node.strings:
-            chosen, losses = loosenings(text)[-1] if spent > limits.MAX_SCHEMA_STEPS else (text, ())
+            chosen, losses = loosenings(text)[-1] if spent >= self._string_steps else (text, ())
             strings[text] = written = self._known.get(chosen) or self._write(chosen)
-            spent += written.steps
+            spent += written.cost[1] if written.cost else 0
             if losses:
-                strings[text] = Written(written.options, [written], {text: losses})
+                strings[text] = Written(written.alternatives, [written], {text: losses})
         return strings
-
-    def sequence(self, items: tuple[ir.Node, ...]) -> Options:
-        parts: list[str] = []
-        forks: dict[int, Options] = {}
-        for item in items:
-            options = self.options(item)
-            if len(options) > 1:
-                forks[len(parts)] = options
-                parts.append("")
-            elif options[0]:
-                parts.append(options[0])
-        for position, options in forks.items():
-            if len(forks) == 1 and (len(options) - 1) * (len(parts) - 1) <= _MOST_COPIED:
-                head, tail = " ".join(parts[:position]), " ".join(parts[position + 1 :])
-                if not _HAS_TOKEN.search(head + tail):  # each copy of a token is a state
-                    return tuple(" ".join(filter(None, (head, o, tail))) for o in options)
-            parts[position] = self.define("any", options)
-        return (" ".join(parts),)
-
-    def repeat(self, node: ir.Repeat) -> Options:
-        if node.least > 1 or node.most is not None:
-            return self.options(lower_repeat(node))
-        options = self.options(node.item)
-        name = self.name("more", self.body(options))
-        self.add(name, self.body((*(f"{option} {name}" for option in options if option), "")))
-        return tuple(f"{option} {name}".strip() for option in options) if node.least else (name,)
-
-    def machine(self, node: ir.Machine, follow: ir.Node | None) -> Options:
-        labels = list(map(self.term, node.labels))
-        layout = lay_out_machine(node.states, bool(_ONLY_NAMES.fullmatch(" ".join(labels))))
-        return self.filled(layout, labels, follow)
-
-    def filled(self, layout: Layout, labels: list[str], follow: ir.Node | None = None) -> Options:
-        name = ""
-        if layout.rules:
-            name = self.name("st", self.line(layout.digest, "\n".join(labels), follow))
-            for number, options in layout.rules.items():
-                self.add(f"{name}{number}", self.body(options).format(*labels, name=name), follow)
-        return tuple([option.format(*labels, name=name) for option in layout.start])
-
-    def lowered(self, node: ir.Node, lowered: Lowered) -> Options:
-        if lowered.losses:
-            self.losses[node] = lowered.losses
-        self._current.steps += lowered.steps
-        self._spent += lowered.steps
-        if self._spent > limits.MAX_REQUEST_STEPS:
-            raise limits.TooComplex
-        return self.options(lowered.node)
 
     # Rules
 
-    def body(self, options: Options) -> str:
-        return " | ".join([option or '""' for option in options] if "" in options else options)
+    def body(self, alternatives: Alternatives) -> str:
+        return " | ".join([found or '""' for found in alternatives])
 
-    def name(self, hint: str, identity: str) -> str:
-        return self._legal(f"{hint}_{digest(identity).hex()}")
+    def name(self, word: str, identity: str) -> str:
+        return self._legal(f"{word}_{digest(identity)}")
 
-    def define(self, hint: str, options: Options, follow: ir.Node | None = None) -> str:
-        body = self.body(options)
-        name = self.name(hint, self.line("", body, follow) if follow else body)
-        self.add(name, body, follow)
+    def define(self, word: str, alternatives: Alternatives, suffix: str = "") -> str:
+        body = self.body(alternatives) + suffix
+        name = self.name(word, body)
+        self.add(name, body)
         return name
 
-    def add(self, name: str, body: str, follow: ir.Node | None = None) -> None:
-        line = self.line(name, body, follow)
+    def add(self, name: str, body: str) -> None:
+        line = f"{name} {self.DEFINES} {body}"
         self._current.parts.append(line)
         self._memo.size += len(line)
 
@@ -230,12 +245,8 @@ class RuleWriter(ABC):
         return name.replace("_", self.JOINER)
 
 
-def digest(identity: str) -> bytes:
-    return hashlib.blake2b(identity.encode(), digest_size=8).digest()
-
-
 # Tables, because matching a node against each class in turn took a tenth of the time.
-_IN_PLACE: dict[type, Callable[[RuleWriter, Any], Options]] = {
+_IN_PLACE: dict[type, Callable[[RuleWriter, Any], Alternatives]] = {
     ir.Sequence: lambda writer, node: writer.sequence(node.items),
     ir.Choice: lambda writer, node: writer.choice(node.items),
     ir.Segment: lambda writer, node: (writer.segment(node.text),),
@@ -244,15 +255,13 @@ _IN_PLACE: dict[type, Callable[[RuleWriter, Any], Options]] = {
     ir.Control: lambda writer, node: (writer.token(writer.context.marker_id(node.spelling)),),
     ir.Reference: lambda writer, node: (writer._legal(node.name),),
     ir.Lexeme: lambda writer, node: writer.lexeme(node),
-    ir.Fused: lambda writer, node: writer.options(node.body),
-    ir.Machine: lambda writer, node: writer.machine(node, None),
+    ir.Machine: lambda writer, node: writer.machine(node),
 }
-_REMEMBERED: dict[type, Callable[[RuleWriter, Any], Options]] = {
-    ir.Rule: lambda writer, node: (writer.rule(node),),
-    ir.Members: lambda writer, node: writer.members(node),
+_REMEMBERED: dict[type, Callable[[RuleWriter, Any], Alternatives]] = {
+    ir.Rule: lambda writer, node: (writer.define(node.name, writer.alternatives(node.body)),),
+    ir.Members: lambda writer, node: writer._members(node),
     ir.Repeat: lambda writer, node: writer.repeat(node),
     ir.Text: lambda writer, node: writer.text(node),
     ir.Unit: lambda writer, node: writer.unit(node),
-    ir.Hint: lambda writer, node: writer.hint(node),
     ir.Budgeted: lambda writer, node: writer.budgeted(node),
 }

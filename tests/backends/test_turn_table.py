@@ -48,7 +48,7 @@ TABLE = {
     "auto": (
         AUTO,
         [
-            turn(think="", response=""),
+            turn(think="", response="x"),
             turn(think="a < b <", response="naïve 🙂 你好\n"),
             turn(FOUND, response="On it."),
             turn(FOUND, call("now", index=2), call("now", index=17)),
@@ -59,6 +59,7 @@ TABLE = {
             find(argument("query", '\n if a < b: print("\\n") &amp;')),
         ],
         [
+            turn(),
             turn(call("drop")),
             turn(call("now", index=0)),
             turn(call("now", {"a": 1})),
@@ -85,14 +86,17 @@ TABLE = {
         AUTO,
         [],
         [
-            *(turn(think=["a", marker]) for marker in (OPEN, SEP, END, Marker("[PAD]"))),
+            *(
+                turn(think=["a", marker], response="x")
+                for marker in (OPEN, SEP, END, Marker("[PAD]"))
+            ),
             *(turn(response=f"a {marker} b") for marker in (OPEN, CLOSE, SEP, END)),
             *(
                 find(QUERY, raw_argument("globs", "array", '["', m, '"]'))
                 for m in (SEP, END, str(OPEN))
             ),
-            [str(CLOSE), *turn(think="")[2:]],
-            [*turn()[:-2], str(SEP), END],
+            [str(CLOSE), *turn(think="", response="x")[2:]],
+            [*turn(response="x")[:-2], str(SEP), END],
         ],
     ),
     "required": (AUTO | {"tool_choice": "required"}, [turn(FOUND)], [turn(response="No.")]),
@@ -111,7 +115,7 @@ TABLE = {
     "thinking off": (
         AUTO | {"thinking": {"type": "disabled"}},
         [turn(FOUND, think=None)],
-        [turn()],
+        [turn(FOUND)],
     ),
     "late tools": (
         {"messages": [*chat()["messages"], LATE], "tools": TOOLS},
@@ -190,7 +194,7 @@ def test_text_may_hold_anything_short_of_a_marker(engine):
             assert judge.accepts(
                 turn(call("find", {"query": words, "globs": [words]}), think=words)
             )
-        assert not judge.accepts(turn(think=f"<<|o{marker}"))
+        assert not judge.accepts(turn(think=f"<<|o{marker}", response="x"))
 
 
 @pytest.mark.parametrize("engine", ["xgrammar", "llguidance", "llamacpp"])
@@ -213,8 +217,8 @@ def test_spelled_markers_can_be_lifted_for_callers_that_parse_ids(engine):
     assert judge.accepts(
         turn(call("find", {"query": f"{CLOSE}x"}), think=f"{OPEN}", response=f"{END}")
     )
-    assert not judge.accepts(turn(think=["a", SEP]))
-    assert not judge.accepts(turn(think=["a", Marker("[PAD]")]))
+    assert not judge.accepts(turn(think=["a", SEP], response="x"))
+    assert not judge.accepts(turn(think=["a", Marker("[PAD]")], response="x"))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -223,7 +227,7 @@ def test_thinking_budget_is_counted_or_listed(engine):
     counts = engine in ("xgrammar", "llguidance")
     assert ("thinking_budget" in judge.relaxed("admits_invalid")) != counts
     assert judge.accepts(turn(think="1234567", response="x" * 20))
-    assert judge.accepts(turn(think=""))
+    assert judge.accepts(turn(think="", response="x"))
     cursor, tokens = judge.cursor(), 0
     while tokens < 20 and cursor.bitmask()[ord("a") // 8] >> ord("a") % 8 & 1:
         tokens += cursor.accept(ord("a"))
@@ -243,7 +247,7 @@ def test_other_options():
     assert not Judge(both, response_beside_calls="json").accepts(turn(FOUND))
     assert Judge(AUTO, strict=False).accepts(find())
     assert not Judge(TABLE["not strict"][0], strict=True).accepts(find())
-    assert not Judge(chat(), thinking_budget=0).accepts(turn(think="a"))
+    assert not Judge(chat(), thinking_budget=0).accepts(turn(think="a", response="x"))
 
 
 @pytest.mark.parametrize("choice", ["auto", "none", "required", "now"])
@@ -261,7 +265,7 @@ def test_every_combination_admits_what_validates(choice, answer):
         calls = ([], [FOUND], [call("now")], [call("now"), call("now", index=2)])
         for made, response in itertools.product(calls, ("", "Hi", "{}", '{"n": 1}')):
             output = turn(*made, think=think, response=response)
-            is_barred = choice == "none" and not response
+            is_barred = not made and not response
             assert judge.accepts(output) == (
                 not validate("".join(output), request) and not is_barred
             )

@@ -28,11 +28,11 @@ _GAP = json_lexeme("gap")
 
 
 def _before_gap(name: str, mark: str) -> ir.Node:
-    return ir.rule(name, ir.lexeme(ir.sequence(ir.literal(mark), _GAP)))
+    return ir.rule(name, ir.punctuation(ir.sequence(ir.literal(mark), _GAP)))
 
 
 def _after_gap(name: str, mark: str) -> ir.Node:
-    return ir.rule(name, ir.lexeme(ir.sequence(_GAP, ir.literal(mark))))
+    return ir.rule(name, ir.punctuation(ir.sequence(_GAP, ir.literal(mark))))
 
 
 ONE_LINE = Punctuation(

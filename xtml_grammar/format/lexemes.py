@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tomllib
 
-from xtml_grammar import charset, ir
+from xtml_grammar import ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.loader import packaged
 from xtml_grammar.regular.pattern import parse_pattern
@@ -19,14 +19,12 @@ INTEGER_DIGITS: int = _TABLES["digits"]["integer"]
 FRACTION_DIGITS: int = _TABLES["digits"]["fraction"]
 LARGEST_EXPONENT: int = _TABLES["digits"]["largest_exponent"]
 
-AFTER_VALUE = ir.chars(charset.of(",:]} \r\n"))
-
 
 def json_lexeme(name: str) -> ir.Node:
     return parse_pattern(_TABLES["lexemes"][name])
 
 
-COMMA, COLON = (ir.rule(name, ir.lexeme(json_lexeme(name))) for name in ("comma", "colon"))
+COMMA, COLON = (ir.rule(name, ir.punctuation(json_lexeme(name))) for name in ("comma", "colon"))
 
 
 @bounded(128)

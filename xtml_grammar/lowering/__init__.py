@@ -1,1 +1,1 @@
-"""Shared rewritings of IR nodes, for engines that have no native form of them."""
+"""Rewritings of IR nodes that several engines share. docs/whole-grammars.md explains them."""

@@ -1,7 +1,9 @@
 """Lowers members in any order into a machine whose states are the subsets seen so far.
 
-Too many members share one policy. Any order stays and the required ones are tracked, while the
-optional ones may repeat. With too many required ones, those keep schema order or sorted order.
+With `a` required and `b` optional, the states are {}, {a}, {b} and {a, b}, and those with `a`
+accept. Subsets double with each member, so an emitter gives a *width*: the most members to track.
+Past it, only the required ones are tracked, and the others are *loose*: they may repeat. If even
+the required ones are too many, they keep schema order or sorted order.
 """
 
 from __future__ import annotations
@@ -12,19 +14,19 @@ from typing import NamedTuple
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.lowering.text import Lowered
+from xtml_grammar.lowering.pipeline import Lowered
 from xtml_grammar.regular.automaton import explore
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 
-MOST_TRACKED = 6
 REPEATS = Loss("properties", "there are too many to track, so an optional one may repeat", ADMITS)
+DECLARED_ONLY = Loss("additionalProperties", "undeclared keys take too many states", BLOCKS)
 _ORDERED = Loss(
     "required", "there are too many to track, so they keep schema or sorted order", BLOCKS
 )
 _UNCOUNTED = "takes too many states to count"
+# Optional members are tracked only among this many, whatever the width.
+_MOST_WITH_OPTIONAL = 6
 _LOOSE = -1
-# From this size on, a label is used often enough to deserve a rule.
-_STATES_WORTH_NAMES = 32
 _COUNTING_STEPS = 40_000
 
 
@@ -38,17 +40,6 @@ class _Layout(NamedTuple):
     most: int | None
 
 
-def joined(members: list[ir.Member]) -> ir.Node:
-    """Any one of `members`. Those with the same value share it."""
-    if len(members) == 1:
-        return ir.Rule("member", ir.sequence(*members[0][:2]), None)
-    keys: dict[ir.Node, list[ir.Node]] = {}
-    for member in members:
-        keys.setdefault(member.value, []).append(member.key)
-    options = (ir.sequence(ir.choice(*group), value) for value, group in keys.items())
-    return ir.rule("member", ir.choice(*options))
-
-
 class Tracking(NamedTuple):
     # The positions of the members that come at most once, required ones first.
     positions: list[int]
@@ -57,19 +48,32 @@ class Tracking(NamedTuple):
     losses: tuple[Loss, ...]
 
 
+def any_one(members: list[ir.Member]) -> ir.Node:
+    return ir.rule("member", ir.choice(*(ir.sequence(m.key, m.value) for m in members)))
+
+
+def declared_only(node: ir.Members) -> ir.Members:
+    """Bars the undeclared keys that must be told from declared ones, which takes an automaton."""
+    if len(node.members) == 1:
+        return node
+    kept = tuple(m._replace(key=ir.NOTHING) if m.repeats else m for m in node.members)
+    return ir.Members(kept, node.separator, node.least, node.most, node.sorted_order)
+
+
 def tracking(members: tuple[ir.Member, ...], width: int) -> Tracking:
     required = [i for i, member in enumerate(members) if member.required]
     optional = [i for i, member in enumerate(members) if not (member.required or member.repeats)]
-    is_wide = len(required) + len(optional) > min(width, MOST_TRACKED)
+    is_wide = len(required) + len(optional) > min(width, _MOST_WITH_OPTIONAL)
     loose = [member for member in members if member.repeats or (is_wide and not member.required)]
-    return Tracking(
-        required if is_wide else required + optional,
-        joined(loose) if loose else ir.NOTHING,
-        (REPEATS,) if is_wide and optional else (),
-    )
+    losses = (REPEATS,) if is_wide and optional else ()
+    return Tracking(required if is_wide else required + optional, any_one(loose), losses)
 
 
 def lower_members(node: ir.Members, width: int) -> Lowered:
+    """Before: `a` and `b` in any order. After: a machine for `a , b | b , a`.
+
+    Its steps are the machine's states.
+    """
     members, separator = node.members, node.separator
     positions, loose, losses = tracking(members, width)
     slots = {position: slot for slot, position in enumerate(positions)}
@@ -93,17 +97,14 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
         machine = _machine(layout)
     assert machine
     moves, states = machine
-    is_counted = layout.least or layout.most is not None
-    trailing = ir.EMPTY if is_counted else ir.repeat(further)
-    rules = [joined([members[position]]) for position in positions] + [loose]
-    labels = [
-        ir.sequence(separator if later else ir.EMPTY, rules[s], trailing) for s, later in moves
-    ]
-    if len(states) >= _STATES_WORTH_NAMES:
-        labels = [
-            ir.rule("next", label) if type(label) is ir.Sequence else label for label in labels
-        ]
-    return Lowered(ir.Machine(tuple(labels), states), losses, 4 * len(states))
+    trailing = ir.EMPTY if layout.least or layout.most is not None else ir.repeat(further)
+    # A member in a fixed order stands in two places at most, which is not worth a rule.
+    pairs = [ir.sequence(*members[position][:2]) for position in positions]
+    named = [pair if orders else ir.rule("member", pair) for pair in pairs] + [loose]
+    labels = (
+        ir.sequence(separator if later else ir.EMPTY, named[s], trailing) for s, later in moves
+    )
+    return Lowered(ir.Machine(tuple(labels), states) if states else ir.NOTHING, losses, len(states))
 
 
 _State = tuple[int, int, int]  # the subset or the place in an order, that order, the count

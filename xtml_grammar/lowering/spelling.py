@@ -1,4 +1,7 @@
-"""How the characters of a string are written raw, inside JSON and inside an attribute."""
+"""How the characters of a string are written raw, inside JSON and inside an attribute.
+
+For example, `"` is itself in raw text, `\\"` or `\\u0022` in JSON, and `&quot;` in an attribute.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,13 @@ from xtml_grammar import charset, ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
 from xtml_grammar.format.definition import Format
-from xtml_grammar.format.lexemes import AFTER_VALUE, SHORT_ESCAPES
+from xtml_grammar.format.lexemes import SHORT_ESCAPES
 from xtml_grammar.regular.digits import fixed_width
 
 _NEEDS_ESCAPE = charset.union(((0, 0x1F),), charset.of('"\\'))
 _BASIC, _ASTRAL = ((0, 0xFFFF),), ((0x10000, charset.LAST),)
 _MOST_ESCAPED_RANGES = 12
+_NUMERALS = charset.union(charset.DIGIT, charset.of("+-.eE"))
 
 
 class Spelled(NamedTuple):
@@ -25,6 +29,14 @@ class Spelled(NamedTuple):
         return ir.choice(ir.chars(self.raw), self.escapes)
 
 
+def unspell(node: ir.Node) -> Spelled:
+    """The inverse of `Spelled.node`. Any other node counts as an escape."""
+    first, *escapes = node.items if type(node) is ir.Choice and node.items else (node,)
+    return (
+        Spelled(first.ranges, ir.choice(*escapes)) if type(first) is ir.Chars else Spelled((), node)
+    )
+
+
 @bounded(4096)
 def spell(ranges: Charset, encoding: ir.Encoding, format: Format, uniform: bool = False) -> Spelled:
     """Every character of `ranges` has a spelling. If `uniform`, the same ones in any set."""
@@ -32,7 +44,7 @@ def spell(ranges: Charset, encoding: ir.Encoding, format: Format, uniform: bool 
         return Spelled(ranges, ir.NOTHING)
     if encoding is ir.Encoding.ATTRIBUTE:
         escapes = {c: e for c, e in format.profile.attribute_escapes if charset.contains(ranges, c)}
-        raw = charset.subtract(ranges, charset.of("".join(escapes)))
+        raw = charset.subtract(ranges, charset.of("".join(escapes) + format.quote[0]))
         return Spelled(raw, ir.choice(*map(ir.literal, escapes.values())))
     short = "".join(letter for c, letter in SHORT_ESCAPES.items() if charset.contains(ranges, c))
     escapable = charset.union(_NEEDS_ESCAPE, charset.of(format.markers.open[:2]))
@@ -77,6 +89,8 @@ def encode(
                 return ir.choice(*map(visit, items))
             case ir.Repeat(item, least, most):
                 return ir.repeat(visit(item), least, most)
+            case ir.Rule(name, body):
+                return ir.rule(name, visit(body))
             case ir.Machine(labels, states):
                 return ir.Machine(tuple(map(visit, labels)), states)
         raise TypeError(f"{type(node).__name__} is not plain")
@@ -84,8 +98,8 @@ def encode(
     return language if encoding is ir.Encoding.RAW else visit(language)
 
 
-def after_text(encoding: ir.Encoding, format: Format) -> ir.Node:
-    """The bytes that can follow a text. Only a marker follows raw text, and that is no bytes."""
-    if encoding is ir.Encoding.JSON:
-        return ir.sequence(ir.literal('"'), AFTER_VALUE)
-    return ir.NOTHING if encoding is ir.Encoding.RAW else ir.literal(format.quote)
+def is_number(body: ir.Node) -> bool:
+    """Whether a lexeme's body has only the characters of JSON's numbers."""
+    leaves = (n for n in ir.walk(body) if isinstance(n, ir.Literal | ir.Chars))
+    classes = (n.ranges if isinstance(n, ir.Chars) else charset.of(n.text) for n in leaves)
+    return all(charset.covers(_NUMERALS, ranges) for ranges in classes)

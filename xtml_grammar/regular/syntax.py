@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
 
 from xtml_grammar import charset, ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
 from xtml_grammar.limits import Budget
 
-_SAFE = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
-_READABLE = _SAFE | frozenset(" !\"%',:;<=>@")
 NEVER = r"[^\u0000-\U0010ffff]"
+_SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
-def escape(code: int, safe: frozenset[str] = _SAFE) -> str:
+def escape(character: str, special: str) -> str:
+    """A printable character stands as itself, after a backslash if it is in `special`."""
+    if character in special:
+        return "\\" + character
     # The engines share no escape for characters beyond U+FFFF, so those stand as they are.
-    return chr(code) if code > 0xFFFF or chr(code) in safe else f"\\u{code:04x}"
+    if character.isprintable() or character > "\uffff":
+        return character
+    return _SHORT_ESCAPES.get(character, f"\\u{ord(character):04x}")
 
 
 @bounded(1024)
 def class_items(ranges: Charset) -> str:
-    return "".join(escape(a) if a == b else f"{escape(a)}-{escape(b)}" for a, b in ranges)
+    def end(code: int) -> str:
+        # GBNF has no `\-` and no `\^`. A lone `-` goes last, and `^` is special only at the start.
+        is_special = chr(code) == "-" or (chr(code) == "^" and code == others[0][0])
+        return f"\\u{code:04x}" if is_special else escape(chr(code), "\\[]")
+
+    others = [pair for pair in ranges if pair != (ord("-"), ord("-"))]
+    items = (end(a) if a == b else end(a) + "-" * (b > a + 1) + end(b) for a, b in others)
+    return "".join(items) + "-" * (len(others) < len(ranges))
 
 
 def character_class(ranges: Charset) -> str:
@@ -36,20 +46,22 @@ def _quantifier(least: int, most: int | None) -> str:
 
 
 def escape_text(text: str) -> str:
-    return "".join("\\" + c if c in ".|{}[]()*+?\\^$" else escape(ord(c), _READABLE) for c in text)
+    return "".join(escape(character, ".|{}[]()*+?\\^$") for character in text)
 
 
 class RegexWriter:
-    """`lower` rewrites any node that is not plain regular structure."""
+    """Writes plain regular structure and machines."""
 
-    def __init__(self, budget: Budget, lower: Callable[[ir.Node], ir.Node] | None = None) -> None:
+    def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._lower = lower
         # Each node's text, and whether a quantifier can follow it as it is.
         self._written: dict[ir.Node, tuple[str, bool]] = {}
 
     def write(self, node: ir.Node) -> str:
         return self._piece(node)[0]
+
+    def character(self, ranges: Charset) -> str:
+        return character_class(ranges)
 
     def _piece(self, node: ir.Node) -> tuple[str, bool]:
         if node not in self._written:
@@ -68,7 +80,7 @@ class RegexWriter:
             case ir.Chars(ranges):
                 if charset.size(ranges) == 1 and ranges[0][0] < 0x80:
                     return escape_text(chr(ranges[0][0])), True
-                return character_class(ranges), True
+                return self.character(ranges), True
             case ir.Sequence(items):
                 return "".join(map(self.write, items)), False
             case ir.Choice(items):
@@ -83,11 +95,9 @@ class RegexWriter:
                 return self._quantified(item, _quantifier(least, most))
             case ir.Machine():
                 return self._piece(eliminate_states(node, self._budget))
-            case ir.Rule(_, body) | ir.Lexeme(body) | ir.Fused(body):
+            case ir.Rule(_, body) | ir.Lexeme(body):
                 return self._piece(body)
-        if self._lower is None:
-            raise TypeError(f"{type(node).__name__} has no regex syntax")
-        return self._piece(self._lower(node))
+        raise TypeError(f"{type(node).__name__} has no regex syntax")
 
 
 def eliminate_states(machine: ir.Machine, budget: Budget) -> ir.Node:

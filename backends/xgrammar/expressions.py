@@ -1,7 +1,9 @@
-"""Cuts a large expression into rules, so that an engine scans a part that recurs only once.
+"""Arranges a plain expression so that xgrammar scans it quickly.
 
-A token that runs past the end of a rule has to be checked at every step. So a rule with many
-tokens ends only where punctuation follows, which few of them run into.
+xgrammar scans each copy of a class in one `Regex` again, but equal rules only once. So a large
+expression is cut into rules: `host(:port)?/path|host` scans `host` once. A token that runs past the
+end of a rule has to be checked at every step, so a cut is made only where punctuation follows,
+which few tokens run into.
 """
 
 from __future__ import annotations
@@ -11,40 +13,28 @@ from itertools import pairwise
 from xtml_grammar import charset, ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
-from xtml_grammar.format.definition import Format
-from xtml_grammar.lowering.cost import expression_scan_cost
-from xtml_grammar.lowering.spelling import after_text, encode
+
+from .cost import expression_scan_cost
+from .nodes import Fused
 
 # A part that takes fewer milliseconds than this to scan is not worth a rule.
 _WORTH_MS = 0.2
-_LARGE_MS = 15
 _RUN_INTO = charset.union(charset.LOWER, charset.UPPER, charset.NON_ASCII)
 
 
-def expression_rules(text: ir.Text, format: Format) -> ir.Node:
-    """For a text whose language is a plain expression."""
-    expression = encode(_loops_first(text.language), text.encoding, format)
-    follow = after_text(text.encoding, format)
-    is_large = expression_scan_cost(text.language) > _LARGE_MS
-    pieces = _cut(expression, _first(follow, ())) if is_large else None
-    if pieces is None or isinstance(pieces, ir.Rule):
-        pieces = ir.Fused(expression)
-    return ir.Rule("pattern", pieces, follow)
-
-
 @bounded(1024)
-def _cut(node: ir.Node, follow: Charset) -> ir.Node | None:
+def cut(node: ir.Node, follow: Charset) -> ir.Node | None:
     """None if `node` can't end before one of `follow`."""
     if expression_scan_cost(node) < _WORTH_MS:
         return node
     match node:
         case ir.Choice(items):
-            options = [option for item in items if (option := _cut(item, follow))]
+            options = [option for item in items if (option := cut(item, follow))]
             if len(options) == len(items):
                 return ir.choice(*options)
         case ir.Repeat(item, least, int(most)) if not isinstance(item, ir.Chars):
-            again = () if most == 1 else _first(item, ())
-            if inner := _cut(item, charset.union(follow, again)):
+            again = () if most == 1 else first(item, ())
+            if inner := cut(item, charset.union(follow, again)):
                 return ir.repeat(inner, least, most)
         case ir.Sequence(items):
             if pieces := _cut_sequence(items, follow):
@@ -55,11 +45,11 @@ def _cut(node: ir.Node, follow: Charset) -> ir.Node | None:
 def _cut_sequence(items: tuple[ir.Node, ...], follow: Charset) -> ir.Node | None:
     follows = [follow]
     for item in reversed(items[1:]):
-        follows.append(_first(item, follows[-1]))
+        follows.append(first(item, follows[-1]))
     pieces, start = [], 0
     for end, after in enumerate(reversed(follows), 1):
         run = items[start:end]
-        piece = _cut(run[0], after) if len(run) == 1 else _whole(ir.sequence(*run), after)
+        piece = cut(run[0], after) if len(run) == 1 else _whole(ir.sequence(*run), after)
         if piece:
             pieces.append(piece)
             start = end
@@ -69,11 +59,11 @@ def _cut_sequence(items: tuple[ir.Node, ...], follow: Charset) -> ir.Node | None
 def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
     if charset.intersect(follow, _RUN_INTO):
         return None
-    return ir.Rule("pattern", ir.Fused(node), ir.chars(follow))
+    return Fused(node, ir.chars(follow))
 
 
 @bounded(1024)
-def _first(node: ir.Node, follow: Charset) -> Charset:
+def first(node: ir.Node, follow: Charset) -> Charset:
     """The characters that can come first in `node`, where one of `follow` comes after it."""
     match node:
         case ir.Chars(ranges):
@@ -81,28 +71,28 @@ def _first(node: ir.Node, follow: Charset) -> Charset:
         case ir.Literal(text):
             return charset.of(text[0])
         case ir.Choice(items):
-            return charset.union(*(_first(item, follow) for item in items))
+            return charset.union(*(first(item, follow) for item in items))
         case ir.Repeat(item, least, _):
-            return charset.union(_first(item, follow), () if least else follow)
+            return charset.union(first(item, follow), () if least else follow)
         case ir.Sequence(items):
             for item in reversed(items):
-                follow = _first(item, follow)
+                follow = first(item, follow)
             return follow
     raise TypeError(f"{type(node).__name__} is not plain")
 
 
 @bounded(1024)
-def _loops_first(node: ir.Node) -> ir.Node:
+def loops_first(node: ir.Node) -> ir.Node:
     """The same language, with a loop on as many states as possible: xgrammar scans those faster."""
     match node:
         case ir.Repeat(item, 1, None) if not any(type(n) is ir.Repeat for n in ir.walk(item)):
             return ir.sequence(ir.repeat(item), item)
         case ir.Repeat(item, least, most):
-            return ir.repeat(_loops_first(item), least, most)
+            return ir.repeat(loops_first(item), least, most)
         case ir.Choice(items):
-            return ir.choice(*map(_loops_first, items))
+            return ir.choice(*map(loops_first, items))
         case ir.Sequence(items):
-            rewritten = list(map(_loops_first, items))
+            rewritten = list(map(loops_first, items))
             for position, (item, after) in enumerate(pairwise(items)):
                 match item, after:
                     case ir.Chars(own), ir.Repeat(ir.Chars(more), 0, None):

@@ -1,4 +1,7 @@
-"""Estimates what an automaton state costs an engine that builds its masks ahead of time."""
+"""Estimates how long xgrammar takes to work out a state's mask, which it does when it compiles.
+
+It tries each token that starts in the state's class: `[0-9]` takes 0.06 ms, and `.` about 12.
+"""
 
 from __future__ import annotations
 

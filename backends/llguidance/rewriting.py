@@ -1,0 +1,69 @@
+"""Rewritings that suit llguidance's lexer and its limits."""
+
+from __future__ import annotations
+
+import os
+
+from xtml_grammar import charset, ir
+from xtml_grammar.format.definition import Format
+from xtml_grammar.lowering.spelling import spell
+from xtml_grammar.regular.barring import opening
+
+# llguidance gives up on a turn where more than 2,000 alternatives are open at once.
+_MOST_ALTERNATIVES = 900
+
+
+def shortcuts(text: ir.Text, format: Format) -> list[ir.Node]:
+    """Parts of a text's language, as bare loops, for which llguidance can use its token slices.
+
+    Before: `.{0,9}` without a marker. After: also `[^<]{0,9}` and `[^|]{0,9}` beside it.
+    """
+    if text.language is not ir.ANY_TEXT:
+        return []
+    first, second = map(charset.of, opening(format.markers))
+    anything = spell(charset.ALL, text.encoding, format)
+
+    def without(raw: charset.Charset) -> ir.Node:
+        return anything._replace(raw=charset.subtract(anything.raw, raw)).node
+
+    if not text.is_free:
+        return [ir.repeat(without(raw), text.least, text.most) for raw in (first, second)]
+    apart = ir.sequence(ir.repeat(ir.Chars(first), 1), without(charset.union(first, second)))
+    return [ir.repeat(ir.choice(without(first), apart), text.least)]
+
+
+def narrowed(items: tuple[ir.Node, ...]) -> tuple[ir.Node, ...]:
+    """The same choice with few alternatives open at once.
+
+    Before: 2,100 constants, or 2,100 times a name and its arguments. After: one terminal for the
+    constants, or `"a" (…) | "b" (…) | …` for the names.
+    """
+    if len(items) <= _MOST_ALTERNATIVES:
+        return items
+    constants, others = [], []
+    names: list[tuple[str, ir.Node]] = []
+    by_head: dict[ir.Node, list[ir.Node]] = {}
+    for item in items:
+        match item:
+            case ir.Literal(text) | ir.Segment(text):
+                constants.append(ir.literal(text))
+            case ir.Sequence((ir.Segment(text), *rest)):
+                names.append((text, ir.sequence(*rest)))
+            case ir.Sequence((head, *rest)):
+                by_head.setdefault(head, []).append(ir.sequence(*rest))
+            case _:
+                others.append(item)
+    shared = (ir.sequence(head, ir.choice(*rests)) for head, rests in by_head.items())
+    return (ir.lexeme(ir.choice(*constants)), _trie(names), *shared, *others)
+
+
+def _trie(names: list[tuple[str, ir.Node]]) -> ir.Node:
+    if len(names) <= _MOST_ALTERNATIVES // 4:
+        return ir.choice(*(ir.sequence(ir.literal(name), rest) for name, rest in names))
+    common = len(os.path.commonprefix([name for name, _ in names]))  # noqa: RUF071 (no paths)
+    groups: dict[str, list[tuple[str, ir.Node]]] = {}
+    for name, rest in names:
+        groups.setdefault(name[common : common + 1], []).append((name[common + 1 :], rest))
+    ended = (rest for _, rest in groups.pop("", []))
+    ways = (ir.sequence(ir.literal(letter), _trie(group)) for letter, group in groups.items())
+    return ir.sequence(ir.literal(names[0][0][:common]), ir.choice(*ended, *ways))
