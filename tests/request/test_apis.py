@@ -169,6 +169,15 @@ def test_the_same_conversation_gives_the_same_prompt_and_grammar(name):
             assert compile_request(request).emit("ebnf") == expected[1]
 
 
+def test_a_body_that_mixes_two_apis_loses_nothing():
+    expected = outcome(in_chat())
+    assert outcome(in_anthropic() | {"tools": TOOLS}) == expected
+    assert outcome(in_chat() | {"tools": CLAUDE}) == expected
+    assert outcome(in_responses() | {"tools": TOOLS}) == expected
+    system, *messages = in_chat()["messages"]
+    assert outcome({"system": system["content"], "messages": messages, "tools": FLAT}) == expected
+
+
 def test_the_keyword_arguments_of_an_sdk_are_a_request():
     arguments = chat(
         tools=[tool("find", FIND, strict=openai.omit)],

@@ -45,7 +45,9 @@ _READERS: dict[str, Callable[[Fields, Conversation], None]] = {
     "responses": responses.read_conversation,
     "anthropic": anthropic.read_conversation,
 }
+# A body that has none of these needs no `_check_foreign_fields`, unless it is of Responses.
 _FOREIGN_FIELDS = frozenset(("input", "instructions", "text", "reasoning", "chat_template_kwargs"))
+# A value of one of these types is never the mark of an omitted field.
 _PRESENT_TYPES = frozenset((dict, list, str, bool, int, msgspec.Raw))
 
 
@@ -69,10 +71,8 @@ def read_request(request: Any, format: Format | None = None, *, api: Api | None 
         recognition.check_is_request(fields)
         _check_extras(fields, conversation)
     tools = _own_tools(fields)
-    if has_extras and not _SERVER_FIELDS.keys().isdisjoint(fields):
-        asked = (name for name in _SERVER_FIELDS if fields.get(name, []) != [])
-        more = tuple(ServerTool(name, _SERVER_FIELDS[name]) for name in asked)
-        tools = with_server_tools(tools or read_tools([], "tools"), more)
+    if has_extras and (asked := _asked_of_server(fields)):
+        tools = with_server_tools(tools or read_tools([], "tools"), asked)
     if tools:
         conversation.tool_lists[-1] = tools
     api = api or recognition.detect_api(fields, tools.api if tools else None)
@@ -149,6 +149,12 @@ def _own_tools(fields: Fields) -> ToolList | None:
     if tools and tools.tools:
         raise RequestError("functions", "can't be combined with `tools`")
     return functions
+
+
+def _asked_of_server(fields: Fields) -> tuple[ServerTool, ...]:
+    """Even an empty object of options asks for a web search, but an empty list names no server."""
+    kinds = _SERVER_FIELDS.items()
+    return tuple(ServerTool(name, kind) for name, kind in kinds if fields.get(name, []) != [])
 
 
 def _check_extras(fields: Fields, conversation: Conversation) -> None:

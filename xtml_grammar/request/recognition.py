@@ -59,11 +59,12 @@ def detect_api(fields: Fields, api_of_tools: Api | None) -> Api:
     """Chat, unless a field, the tools or a content block belongs to another API."""
     if "messages" not in fields:
         return "chat" if _RESPONSES_FIELDS.isdisjoint(fields) else "responses"
-    if api_of_tools == "chat":
-        return "chat"
     messages, choice = fields["messages"], jsontext.plain(fields.get("tool_choice"))
     if isinstance(choice, dict) and choice.get("type") in _ANTHROPIC_CHOICES:
         return _api_of_messages(messages) or "anthropic"
+    if api_of_tools == "chat":
+        # A router may put Chat's tools into an Anthropic body.
+        return ("system" in fields and _api_of_messages(messages)) or "chat"
     has_chat_fields = isinstance(choice, str) or not _CHAT_FIELDS.isdisjoint(fields)
     if not has_chat_fields and (api_of_tools or not _ANTHROPIC_FIELDS.isdisjoint(fields)):
         return _api_of_messages(messages) or "anthropic"
