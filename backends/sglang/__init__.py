@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from ..servers.service import PARSER_NAME, is_supported
+from ..servers.launch import PARSER_NAME, is_supported
 
 SERIES = "1.0"
 logger = logging.getLogger("sglang.xtml")

@@ -8,7 +8,9 @@ from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallItem
 
 from xtml_grammar.format.definition import CONTENT
-from xtml_grammar.parser.turn import Turn, parse
+from xtml_grammar.parser import Turn, parse
+
+from ..servers.settings import operator_settings
 
 
 class XtmlDetector(BaseFormatDetector):
@@ -41,4 +43,5 @@ class XtmlDetector(BaseFormatDetector):
 
 
 def _parse(text: str) -> Turn:
-    return parse(text, {"thinking": {"type": "disabled"}}, stop_reason="stop")
+    request = {"thinking": {"type": "disabled"}}
+    return parse(text, request, format=operator_settings().format(), stop_reason="stop")

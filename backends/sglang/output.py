@@ -18,8 +18,9 @@ from sglang.srt.entrypoints.openai.usage_processor import UsageProcessor
 from sglang.srt.function_call.core_types import ToolCallItem
 from sglang.srt.runtime_context import get_serving
 
-from ..servers.replies import CallPart, Reply, Step
+from ..servers.replies import CallPart, Reply, ReplyPart
 from ..servers.service import Service
+from .apis import checked_request
 
 # The engine's account of why a choice ended, or None while it runs.
 Finish = dict[str, Any] | None
@@ -28,14 +29,24 @@ Finish = dict[str, Any] | None
 class _Choice(Reply):
     def __init__(self, service: Service, request: Any, thinking: bool) -> None:
         self._keeps_stop = getattr(request, "no_stop_trim", False)
-        super().__init__(service.tokenizer, thinking, None if self._keeps_stop else request.stop)
+        super().__init__(
+            service,
+            thinking,
+            stops=None if self._keeps_stop else request.stop,
+            runs_on=any(getattr(request, name, None) for name in ("ignore_eos", "min_tokens")),
+            has_tools=bool(checked_request(request).tools),
+        )
 
-    def read(self, ids: list[int], finish: Finish) -> Step:
+    def read(self, ids: list[int], finish: Finish) -> ReplyPart:
         if finish and ids and ids[-1] == finish.get("matched") and not self._keeps_stop:
             ids = ids[:-1]
-        return self.feed(ids, finished=finish is not None)
+        part = self.feed(ids, finished=finish is not None)
+        if finish and finish["type"] == "stop" and self.has_cut_call:
+            # Every API's handler reads its finish reason from this object afterwards.
+            finish["type"] = "length"
+        return part
 
-    def read_event(self, event: dict[str, Any], finish: Finish) -> Step:
+    def read_event(self, event: dict[str, Any], finish: Finish) -> ReplyPart:
         ids = select_new_output_ids(
             output_ids=event["output_ids"],
             num_consumed_tokens=self.token_count,
@@ -49,11 +60,6 @@ class _Choice(Reply):
         """What the Responses handler calls for each event."""
         return _responses_parts(self.read_event(event, finish))
 
-    @property
-    def incomplete_tool_call_indices(self) -> bool:
-        """The chat handler asks this before it reports "tool_calls"."""
-        return self.has_cut_call
-
 
 class XtmlOutput:
     def __init__(self, service: Service) -> None:
@@ -63,11 +69,11 @@ class XtmlOutput:
         self, *, request: Any, output_ids: list[int], finish_reason: dict[str, Any]
     ) -> tuple[str | None, str, list[Any] | None, dict[str, Any]]:
         choice = self._chat_choice(request)
-        step = choice.read(output_ids, finish_reason)
-        if step.calls and finish_reason["type"] == "stop" and not choice.has_cut_call:
+        part = choice.read(output_ids, finish_reason)
+        if part.calls and finish_reason["type"] == "stop":
             finish_reason = {**finish_reason, "type": "tool_calls", "matched": None}
-        calls = [_tool_call(call, call.arguments) for call in step.calls]
-        return step.reasoning or None, step.content, calls or None, finish_reason
+        calls = [_tool_call(call, call.arguments) for call in part.calls]
+        return part.reasoning or None, part.content, calls or None, finish_reason
 
     async def stream_chat(
         self,
@@ -88,27 +94,27 @@ class XtmlOutput:
         if index not in parser_dict:
             parser_dict[index] = self._chat_choice(request)
         choice, meta = parser_dict[index], content["meta_info"]
-        step = choice.read_event(content, meta.get("finish_reason"))
-        if step.calls:
+        part = choice.read_event(content, meta.get("finish_reason"))
+        if part.calls:
             has_tool_calls[index] = True
         usage = _usage(handler, content) if continuous_usage_stats else None
         shared = {"created": created, "model": request.model, "usage": usage}
         chunk_id = wire.response_id(meta["id"])
 
         texts: list[dict[str, Any]] = []
-        if step.reasoning:
-            texts.append({"reasoning_content": step.reasoning})
-        if wire.ends_reasoning(index, choice, step.reasoning, finishing=choice.is_finished):
+        if part.reasoning:
+            texts.append({"reasoning_content": part.reasoning})
+        if wire.ends_reasoning(index, choice, part.reasoning, finishing=choice.is_finished):
             texts.append({"reasoning_content": ""})
-        if step.content:
-            texts.append({"content": step.content})
+        if part.content:
+            texts.append({"content": part.content})
         if choice_logprobs is not None:
             texts[:1] = [{"logprobs": choice_logprobs, **(texts[0] if texts else {})}]
         for text in texts:
             yield build_sse_content(
                 chunk_id, index=index, omit_null_reasoning=wire.omit_null_delta, **shared, **text
             )
-        for call in _call_deltas(step.calls):
+        for call in _call_deltas(part.calls):
             delta = DeltaMessage(tool_calls=[call])
             choices = [ChatCompletionResponseStreamChoice(index=index, delta=delta)]
             chunk = ChatCompletionStreamResponse(id=chunk_id, choices=choices, **shared)
@@ -146,11 +152,11 @@ def _call_deltas(calls: list[CallPart]) -> Iterator[Any]:
         yield _tool_call(CallPart(call.index, None, None, ""), call.arguments)
 
 
-def _responses_parts(step: Step) -> tuple[str, str, list[Any]]:
+def _responses_parts(part: ReplyPart) -> tuple[str, str, list[Any]]:
     calls = [
-        ToolCallItem(tool_index=c.index, name=c.name, parameters=c.arguments) for c in step.calls
+        ToolCallItem(tool_index=c.index, name=c.name, parameters=c.arguments) for c in part.calls
     ]
-    return step.reasoning, step.content, calls
+    return part.reasoning, part.content, calls
 
 
 def _usage(handler: Any, event: dict[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import logging
 
-from ..servers.service import PARSER_NAME, is_supported
+from ..servers.launch import PARSER_NAME, is_supported
 
 SERIES = "0.36"
 # Under vLLM's logger, so that its handlers and levels apply.
@@ -15,6 +15,9 @@ def register() -> None:
     from vllm.reasoning import ReasoningParserManager
     from vllm.tool_parsers import ToolParserManager
 
+    from . import frontends
+
     module = f"{__name__}.activation"
     ReasoningParserManager.register_lazy_module(PARSER_NAME, module, "XtmlReasoningParser")
     ToolParserManager.register_lazy_module(PARSER_NAME, module, "XtmlToolParser")
+    frontends.install()

@@ -10,8 +10,9 @@ from vllm.tool_parsers import ToolParser
 
 from xtml_grammar.errors import SetupError
 
-from ..servers.service import PARSER_NAME, operator_options
-from . import contract
+from ..servers.launch import PARSER_NAME
+from ..servers.settings import operator_settings
+from . import contract, engine, outputs
 from .parser import XtmlParser
 
 _FLAGS = (
@@ -20,7 +21,7 @@ _FLAGS = (
 
 
 class XtmlReasoningParser(KimiK3ReasoningParser):
-    """Tells the engine where reasoning ends, for thinking budgets and a client's own grammar."""
+    """Tells the engine where reasoning ends, which is where a client's own grammar starts."""
 
 
 class XtmlToolParser(ToolParser):
@@ -39,9 +40,13 @@ def _new_parser(cls: Any, *args: Any, **kwargs: Any) -> Any:
         return object.__new__(cls)
     if not all(ours):
         raise SetupError("flags", f"pass all of {_FLAGS}")
-    return _Composed(*args, **kwargs)
+    parser = _Composed(*args, **kwargs)
+    parser.tool_strict_level = cls.tool_strict_level
+    return parser
 
 
-operator_options()  # A mistake in them should stop the server before it loads the weights.
+operator_settings()  # A mistake in them should stop the server before it loads the weights.
 contract.install()
+engine.install()
+outputs.install()
 DelegatingParser.__new__ = staticmethod(_new_parser)

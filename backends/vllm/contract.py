@@ -1,35 +1,48 @@
-"""Teaches vLLM's chat requests what K3's API adds to OpenAI's: tools on messages, and `thinking`.
+"""Teaches vLLM's requests what it drops or refuses before a parser sees them.
 
-vLLM drops both before a parser sees the request, and has no hook for either.
+That is tools on messages, `thinking`, OpenAI's efforts, and the forms of `servers.dialect`.
 """
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial, partialmethod
+from functools import partial
 from typing import Any
 
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers import kimi_k3
+from vllm.renderers.online_renderer import OnlineRenderer
 
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
-from xtml_grammar.request import Request, read_request
+from xtml_grammar.request import Request
 
-from ..servers.service import chat_fields
+from ..servers import dialect
+from ..servers.service import read_chat, read_responses, service_for
+from ..servers.settings import operator_settings
+from .wrapping import wrap
+
+# An extra field of a translated request, which keeps the fields that the translation changed.
+_AS_SENT = "xtml_as_sent"
+_TRANSLATED_FIELDS = ("tools", "tool_choice", "functions", "function_call")
+_CHECKED = "_xtml_request"
 
 
 def install() -> None:
-    validator = ChatCompletionRequest.__pydantic_decorators__.model_validators["check_tool_usage"]
+    validators = ChatCompletionRequest.__pydantic_decorators__.model_validators
+    validator = validators["check_tool_usage"]
     validator.func = partial(_check_tools, validator.func)
     ChatCompletionRequest.model_rebuild(force=True)
-    ChatCompletionRequest.build_chat_params = partialmethod(
-        _chat_params, ChatCompletionRequest.build_chat_params
-    )
-    kimi_k3._prepare_k3_conversation = partial(_conversation, kimi_k3._prepare_k3_conversation)
+    wrap(ChatCompletionRequest, "build_chat_params", _chat_params)
+    wrap(ResponsesRequest, "build_chat_params", _responses_params)
+    wrap(OnlineRenderer, "preprocess_chat", _preprocess)
+    wrap(kimi_k3.KimiK3Renderer, "resolve_chat_params", _map_effort)
+    wrap(kimi_k3, "_prepare_k3_conversation", _conversation)
 
 
 @contextmanager
@@ -40,37 +53,47 @@ def as_bad_request() -> Iterator[None]:
         raise VLLMValidationError(str(error), parameter=error.field) from None
 
 
-def _check_tools(original: Callable[[Any], Any], data: Any) -> Any:
-    """vLLM's check knows top-level tools only, and without them turns "auto" into "none"."""
-    if not isinstance(data, dict):
-        return original(data)
+def checked_request(request: Any) -> Request:
+    """vLLM's request as the library reads it. It is read once, before we change any field."""
+    private = request.__pydantic_private__
+    if _CHECKED not in private:
+        body = dict(request)
+        read = read_responses if isinstance(request, ResponsesRequest) else read_chat
+        with as_bad_request():
+            private[_CHECKED] = read(body | body.get(_AS_SENT, {}))
+    checked: Request = private[_CHECKED]
+    return checked
+
+
+def _check_tools(original: Any, body: Any) -> Any:
+    """vLLM's check knows top-level functions only, and without them turns "auto" into "none"."""
+    if not isinstance(body, dict):
+        return original(body)
+    body.pop(_AS_SENT, None)
     with as_bad_request():
-        request = read_request(chat_fields(data))
-    if not _has_message_tools(request):
-        return original(data)
+        request = read_chat(body)
+        if dialect.needs_translation(body):
+            as_sent = {name: body.get(name) for name in _TRANSLATED_FIELDS}
+            body = dialect.translated(body, request) | {_AS_SENT: as_sent}
+    if not any(found.tools for position, found in request.tool_lists.items() if position >= 0):
+        return original(body)
     # vLLM refuses a system message whose content is null.
-    messages = [m | {"content": ""} if m.get("tools") else m for m in data["messages"]]
-    return data | {
+    messages = [m | {"content": ""} if m.get("tools") else m for m in body["messages"]]
+    return body | {
         "messages": messages,
-        "tools": data.get("tools") or None,
-        "tool_choice": data.get("tool_choice") or "auto",
+        "tools": body.get("tools") or None,
+        "tool_choice": body.get("tool_choice") or "auto",
     }
 
 
-def _has_message_tools(request: Request) -> bool:
-    return any(found.tools for position, found in request.tool_lists.items() if position >= 0)
-
-
-def _chat_params(request: Any, original: Callable[[Any], Any]) -> Any:
-    params = original(request)
-    with as_bad_request():
-        checked = read_request(chat_fields(request))
+def _chat_params(original: Any, request: Any) -> Any:
+    params, checked = original(request), checked_request(request)
     thinking: Mapping[str, Any] = getattr(request, "thinking", None) or {}
     kwargs = dict(params.chat_template_kwargs)
     if thinking.get("type") or thinking.get("effort"):
         kwargs["thinking"] = checked.effort is not None
     if thinking.get("effort") and checked.effort:
-        kwargs["thinking_effort"] = checked.effort
+        kwargs["thinking_effort"] = thinking["effort"]
     return dataclasses.replace(
         params,
         chat_template_kwargs=kwargs,
@@ -80,9 +103,40 @@ def _chat_params(request: Any, original: Callable[[Any], Any]) -> Any:
     )
 
 
-def _conversation(
-    original: Callable[..., None], messages: list[Any], conversation: list[Any], *rest: Any
-) -> None:
+def _responses_params(original: Any, request: Any) -> Any:
+    """vLLM would tell the model neither of the answer's format nor that it has to call a tool."""
+    params, checked = original(request), checked_request(request)
+    response_format = None
+    if checked.answer:
+        spec = jsontext.plain(request.text.format)
+        response_format = {"type": spec.pop("type")} | ({"json_schema": spec} if spec else {})
+    choice = checked.tool_choice if checked.tools else None
+    return dataclasses.replace(params, tool_choice=choice, response_format=response_format)
+
+
+async def _preprocess(original: Any, online: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+    if getattr(request, "stream", False) and (checked := checked_request(request)).answer:
+        service = service_for(online.renderer.tokenizer, online.model_config.hf_config.model_type)
+        with as_bad_request():
+            await asyncio.to_thread(service.check, checked)
+    return await original(online, request, *args, **kwargs)
+
+
+def _map_effort(original: Any, renderer: Any, *args: Any, **kwargs: Any) -> Any:
+    """vLLM knows only the model's own levels. The profile maps OpenAI's tiers onto them."""
+    params = original(renderer, *args, **kwargs)
+    format = operator_settings().format(renderer.model_config.hf_config.model_type)
+    efforts, template = format.profile.efforts, params.chat_template_kwargs
+    renderer._thinking_efforts = tuple(dict.fromkeys(efforts.values()))
+    levels = {
+        name: efforts.get(template[name], template[name])
+        for name in ("reasoning_effort", "thinking_effort")
+        if isinstance(template.get(name), str)
+    }
+    return dataclasses.replace(params, chat_template_kwargs=template | levels)
+
+
+def _conversation(original: Any, messages: list[Any], conversation: list[Any], *rest: Any) -> None:
     original(messages, conversation, *rest)
     for sent, message in zip(messages, conversation, strict=True):
         if message["role"] in ("system", "developer"):

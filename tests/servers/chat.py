@@ -27,6 +27,13 @@ ANSWER = {
         "schema": {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]},
     },
 }
+CITY_CODE = {"syntax": "regex", "definition": "[A-Z]{3}"}
+# A custom tool, as Chat Completions and as the Responses API declare it.
+CHAT_AIRPORT = {
+    "type": "custom",
+    "custom": {"name": "airport", "format": {"type": "grammar", "grammar": CITY_CODE}},
+}
+AIRPORT = {"type": "custom", "name": "airport", "format": {"type": "grammar", **CITY_CODE}}
 USER = {"role": "user", "content": "Weather in Oslo?"}
 
 

@@ -52,10 +52,13 @@ class RanksTokenizer(PreTrainedTokenizer):
         self, conversation, tools=None, tokenize=False, add_generation_prompt=True, **kwargs
     ):
         assert all(message["role"] != "developer" for message in conversation), "unknown role"
-        request = {"messages": conversation, "tools": tools, "chat_template_kwargs": kwargs}
+        thinking = {name: kwargs.get(name) for name in ("thinking", "thinking_effort")}
+        request = {"messages": conversation, "tools": tools, "chat_template_kwargs": thinking}
         if kwargs.get("tool_choice") in ("none", "required"):
             request["tool_choice"] = kwargs["tool_choice"]
         if kwargs.get("response_format", {}).get("type") != "structural_tag":
             request["response_format"] = kwargs.get("response_format")
-        prompt = render(request, generation_prefix=add_generation_prompt)
+        # The servers pick the effort, so this renderer must know every level of every model.
+        format = load_format(profile="k3.1")
+        prompt = render(request, format=format, generation_prefix=add_generation_prompt)
         return prompt.token_ids(self.ours) if tokenize else prompt.text

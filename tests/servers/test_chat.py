@@ -2,7 +2,6 @@
 
 import json
 import logging
-from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -11,12 +10,11 @@ from tests.servers.chat import ANSWER, CLOCK, REFUSALS, USER, WEATHER, ask, late
 from tests.servers.conftest import INSTALLED
 from tests.servers.turns import turn
 from xtml_grammar import parse, render, validate
-from xtml_grammar.backends.servers.service import Service
+from xtml_grammar.backends.servers.matchers import Matchers
 
 TOOLS = {"tools": [WEATHER, CLOCK]}
 NO_THINKING = {"thinking": {"type": "disabled"}}
 REQUESTS = {
-    "plain": {},
     "auto": TOOLS,
     "none": TOOLS | {"tool_choice": "none"},
     "required": TOOLS | {"tool_choice": "required"},
@@ -82,14 +80,14 @@ def test_a_valid_turn_passes(server, client, name):
 @pytest.mark.parametrize(
     ("name", "script"),
     [
-        ("plain", turn(None, "An answer inside think")),
+        ("auto", turn(None, "An answer inside think")),
         ("json_schema", turn(None, "An answer inside think")),
         ("required", "Hm<|open|>tools<|sep|>"),
         ("required", "Hm<|end_of_msg|>"),
         ("required", turn("", "No call")),
         ("none", turn("", "A call", "Oslo")),
         ("late, none", turn("", "A call", "Oslo")),
-        ("plain", turn("", "An undeclared call", "Oslo")),
+        ("json_object", turn("", "{}", "Oslo")),
         ("one call", turn("", "", "Oslo", "Bergen")),
         ("json_schema, tools", turn("", "No JSON")),
     ],
@@ -201,22 +199,23 @@ def logged():
     logger.removeHandler(handler)
 
 
-def test_relaxations_are_logged_once_per_tool_set(server, client, logged):
+def test_a_called_tools_relaxations_are_logged_once(server, client, logged):
     forged = _inexact("a\nERROR forged")
-    for request in (forged, forged | NO_THINKING, forged | {"tool_choice": "required"}, TOOLS):
-        both_ways(server, client, request, 0)
+    both_ways(server, client, forged, turn("Hm", "No call"))
+    assert logged == []
+    for fields in ({}, NO_THINKING):
+        both_ways(server, client, forged | fields | {"tool_choice": "required"}, 0)
     assert len(logged) == 1 and "uniqueItems" in logged[0] and "\n" not in logged[0]
-    pair = {"tools": _inexact("b")["tools"] + _inexact("c")["tools"]}
-    for choice in (named("b"), "auto", named("c")):
-        both_ways(server, client, pair | {"tool_choice": choice}, 0)
-    assert [line.count("tool 'b'") + 2 * line.count("tool 'c'") for line in logged[1:]] == [1, 2]
 
 
-def test_threads_share_a_service(server, logged):
-    tokenizer = server.model.tokenizer
-    service = Service(tokenizer, "ebnf", logging.getLogger(f"{INSTALLED}.xtml"))
-    prompt = render({"messages": [USER]}).token_ids(tokenizer)
-    requests = [_inexact(f"tool_{number % 4}") for number in range(64)]
-    with ThreadPoolExecutor(8) as pool:
-        grammars = list(pool.map(lambda fields: service.constraint(fields, prompt, None), requests))
-    assert grammars == grammars[:4] * 16 and len(set(grammars)) == len(logged) == 4
+def test_only_what_shapes_the_grammar_travels(server, client, monkeypatch):
+    tickets, start = [], Matchers.start
+    monkeypatch.setattr(
+        Matchers, "start", lambda s, ticket: start(s, tickets.append(ticket) or ticket)
+    )
+    request = TOOLS | {"tool_choice": named("weather"), "stop_token_ids": [1]}
+    server.model.plan(0)
+    ask(client, request)
+    (ticket,) = tickets
+    assert "city" in ticket and len(ticket) < 500
+    assert not any(word in ticket for word in (USER["content"], "The weather now.", "clock"))

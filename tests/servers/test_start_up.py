@@ -1,6 +1,7 @@
 """What the flags and the operator's options do to a server. Each case needs a fresh process."""
 
 import importlib
+import json
 import os
 import subprocess
 import sys
@@ -9,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.servers.conftest import INSTALLED
-from xtml_grammar import SetupError
-from xtml_grammar.backends.servers.service import operator_options
+from xtml_grammar import SetupError, load_format
+from xtml_grammar.backends.servers import operator_settings
 
 FLAGS = importlib.import_module(f"tests.servers.{INSTALLED}_harness").FLAGS
 STOCK_FLAGS = FLAGS.replace("xtml", "kimi_k3")
@@ -41,7 +42,7 @@ def test_nothing_changes_without_the_flags(checkpoint):
     then = f"""
 assert "xtml_grammar.backends.{INSTALLED}" in sys.modules
 assert "xtml_grammar.backends.{INSTALLED}.activation" not in sys.modules
-assert post(turn(None, "An answer inside think")).status_code == 200
+assert post(turn(None, "An answer inside think"), tools=[WEATHER]).status_code == 200
 assert not server.model.was_barred
 """
     result = start(checkpoint, STOCK_FLAGS, then, XTML_OPTIONS="not read")
@@ -54,20 +55,39 @@ def test_the_entry_point_loads_no_compiler():
     assert not {"xtml_grammar.compiler", "xtml_grammar.parser", "lark", "torch"} & set(modules)
 
 
-def test_operators_options_and_defaults_apply(checkpoint):
+def test_operators_options_and_defaults_apply(checkpoint, tmp_path):
     then = """
-tokenizer = server.model.tokenizer
-spelled = tokenizer.encode("Write <|close|>response<|sep|>")
-message = post(spelled + tokenizer.encode_marked(turn(None, ""))).json()["choices"][0]["message"]
-assert message["content"] == "Write <|close|>response<|sep|>", message
+post(turn(None, "Hello", "Oslo"))
+assert server.model.was_barred, "a request without tools has no grammar"
+
+lenient = WEATHER | {"function": WEATHER["function"] | {"strict": False}}
+post(turn(None, "", "Oslo").replace("city", "town"), tools=[lenient])
+assert server.model.was_barred, "the server's strict level is not honoured"
+
+reply = post(turn(None, "", "Oslo", "Bergen", "Bodø"), tools=[WEATHER]).json()
+assert len(reply["choices"][0]["message"]["tool_calls"]) == 2, "the definition does not apply"
+
+post(turn("Hm", "Hello"), reasoning_effort="medium", chat_template_kwargs={"thinking": True})
+assert "medium" in server.model.tokenizer.decode(server.model.prompt), "the profile does not apply"
 
 parameters = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
 refusal = post(0, tools=[{"type": "function", "function": {"name": "f", "parameters": parameters}}])
 assert refusal.status_code == 400 and "be enforced exactly" in refusal.text, refusal.text
 """
+    definition = tmp_path / "two-calls.lark"
+    definition.write_text(load_format().source.replace("call+", "call~1..2"))
+    options = {"definition": str(definition), "profile": "k3.1", "always_constrain": True}
+    environment = {"XTML_OPTIONS": json.dumps(options | {"exact": True})}
     flags = FLAGS + ' --default-chat-template-kwargs {"thinking":false}'
-    result = start(checkpoint, flags, then, XTML_OPTIONS='{"spelled_markers": true, "exact": true}')
+    if INSTALLED == "vllm":
+        flags += " --tool-strict-level parameter"
+    result = start(checkpoint, flags, then, SGLANG_TOOL_STRICT_LEVEL="2", **environment)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(("model_type", "level"), [("kimi_k31", "medium"), ("kimi_k3", "high")])
+def test_the_models_type_picks_the_profile(model_type, level):
+    assert operator_settings().format(model_type).profile.efforts["medium"] == level
 
 
 @pytest.mark.parametrize("flag", ["--tool-call-parser", "--reasoning-parser"])
@@ -81,11 +101,21 @@ def test_a_wrong_option_stops_the_server(checkpoint):
     assert result.returncode and "XTML_OPTIONS.exacct: is no option" in result.stderr
 
 
-@pytest.mark.parametrize("text", ["{", "[]", '{"exact": 1}', '{"start": "after_think"}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{",
+        "[]",
+        '{"exact": 1}',
+        '{"start": "after_think"}',
+        '{"profile": 3}',
+        '{"always_constrain": 1}',
+    ],
+)
 def test_wrong_options_name_the_variable(monkeypatch, text):
     monkeypatch.setenv("XTML_OPTIONS", text)
     with pytest.raises(SetupError, match="XTML_OPTIONS"):
-        operator_options()
+        operator_settings()
 
 
 def test_another_version_stops_the_server_only_with_the_flags(checkpoint, tmp_path):

@@ -1,0 +1,67 @@
+"""What an operator sets for a server, as a JSON object in the variable XTML_OPTIONS."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from xtml_grammar.caching import bounded
+from xtml_grammar.errors import SetupError, brief
+from xtml_grammar.format.definition import Format
+from xtml_grammar.format.loader import load_format
+from xtml_grammar.format.profile import profile_for_model
+from xtml_grammar.options import Options
+
+VARIABLE = "XTML_OPTIONS"
+# Servers parse token ids, so text that spells a marker can't be mistaken for one.
+_DEFAULT_OPTIONS = {"spelled_markers": True}
+_OWN_SETTINGS = {"definition": str, "profile": str, "always_constrain": bool}
+
+
+@dataclass(frozen=True, eq=False)
+class OperatorSettings:
+    # The options of `compile_request`.
+    options: dict[str, Any]
+    definition: str | None = None
+    profile: str | None = None
+    # Whether a request without tools, a format or a budget gets a grammar too.
+    always_constrain: bool = False
+
+    def format(self, model_type: str | None = None) -> Format:
+        """The operator's definition and profile. Without a profile, the model's type picks one."""
+        return _format(self.definition, self.profile or profile_for_model(model_type))
+
+
+def operator_settings() -> OperatorSettings:
+    return _read(os.environ.get(VARIABLE) or "{}")
+
+
+@bounded(4)
+def _format(definition: str | None, profile: str | None) -> Format:
+    return load_format(definition, profile)
+
+
+@bounded(4)
+def _read(text: str) -> OperatorSettings:
+    try:
+        values = json.loads(text)
+    except ValueError as error:
+        raise SetupError(VARIABLE, f"is not JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise SetupError(VARIABLE, f"must be a JSON object, not {brief(text)}")
+    own = {name: values.pop(name) for name in _OWN_SETTINGS if name in values}
+    for name, value in own.items():
+        if not isinstance(value, _OWN_SETTINGS[name]):
+            expected = "true or false" if _OWN_SETTINGS[name] is bool else "a string"
+            raise SetupError(f"{VARIABLE}.{name}", f"must be {expected}, not {brief(value)}")
+    try:
+        options = Options.read(values)
+    except SetupError as error:
+        raise SetupError(f"{VARIABLE}.{error.field}", error.reason) from None
+    if options.start != Options().start:
+        raise SetupError(f"{VARIABLE}.start", "a server constrains from the first token")
+    settings = OperatorSettings(_DEFAULT_OPTIONS | values, **own)
+    settings.format()  # A mistake in the files should stop the server before it loads weights.
+    return settings
