@@ -140,7 +140,7 @@ def test_render_and_check_a_transcript(xtml, tokenizer):
     )
     assert (status, [list(json.loads(row)) for row in out.splitlines()]) == (
         2,
-        [["ids", "mask"], ["line", "error"]],
+        [["input_ids", "assistant_masks"], ["line", "error"]],
     )
     assert xtml("validate", "t.txt", "--transcript", t_txt=prompt.text + text(GOOD))[0] == 0
     assert xtml("template")[1] == chat_template()

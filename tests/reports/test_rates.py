@@ -6,9 +6,8 @@ import pandas
 import pytest
 
 from tests.turns import TOOLS, answer_request, call, chat, members, text, turn
-from xtml_grammar import SetupError, limits
+from xtml_grammar import SetupError, limits, validate_log
 from xtml_grammar.reports.rates import Rate, percent
-from xtml_grammar.reports.validation import validate_log
 
 REQUEST = chat(tools=TOOLS, tool_choice="required")
 FOUND, LOST = call("find", {"query": "cats"}), call("find")

@@ -10,9 +10,8 @@ import pyarrow.parquet
 import pytest
 
 from tests.turns import TOOLS, call, chat, text, turn
-from xtml_grammar import XtmlError
+from xtml_grammar import XtmlError, validate_log
 from xtml_grammar.reports import sources
-from xtml_grammar.reports.validation import validate_log
 
 REQUEST = chat(tools=TOOLS)
 OUTPUTS = [turn(call("find", {"query": '"}], {é\\'})), turn(call("find")), turn(call("drop"))]
@@ -38,6 +37,7 @@ def as_windows_saves(rows):
 WRITERS = {
     "log.jsonl": lines,
     "log.json": lambda rows: json.dumps(rows).encode(),
+    "array.dump": as_windows_saves,
     "windows.JSON": as_windows_saves,
     "nan.json.gz": lambda rows: gzip.compress(
         json.dumps([row | {"score": float("nan")} for row in rows]).encode()

@@ -45,6 +45,7 @@ VALID, WRONG, UNCHECKED = [], ["schema_violation"], ["unchecked"]
         ({"maximum": 5}, "1e400", WRONG),
         ({"items": {"minimum": 5}}, "[-1e400]", WRONG),
         ({"type": "number"}, "1e400", UNCHECKED),
+        ({"not": {"type": "number"}}, "1e400", UNCHECKED),
         ({"multipleOf": 7}, "1e400", UNCHECKED),
         ({"uniqueItems": True}, "[1e400, 2e400]", UNCHECKED),
         ({"enum": [1e23]}, "1e23", VALID),

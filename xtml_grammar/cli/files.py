@@ -26,11 +26,9 @@ def read_json(path: str) -> Any:
     text = read_text(path)
     try:
         return jsontext.parse(text)
-    except (ValueError, RecursionError) as error:
-        is_deep = isinstance(error, RecursionError)
-        raise XtmlError(
-            path, "is nested too deeply" if is_deep else f"is not JSON: {error}"
-        ) from None
+    except ValueError as error:
+        hint = "; name JSON Lines .jsonl, or pass --lines" * str(error).startswith("Extra data")
+        raise XtmlError(path, f"is not JSON: {error}{hint}") from None
 
 
 def read_output(path: str) -> Any:

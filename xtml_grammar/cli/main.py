@@ -92,9 +92,6 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
         if name == chosen:
             module = importlib.import_module(f"xtml_grammar.cli.{module_name}")
-            declaring = module
-            if not hasattr(module, f"declare_{name}"):
-                declaring = importlib.import_module("xtml_grammar.cli.declarations")
-            getattr(declaring, f"declare_{name}")(command)
+            getattr(module, f"declare_{name}")(command)
             command.set_defaults(run=getattr(module, f"run_{name}"))
     return parser

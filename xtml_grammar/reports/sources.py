@@ -18,7 +18,8 @@ from xtml_grammar.errors import XtmlError, require
 from xtml_grammar.limits import MAX_LINE_BYTES
 
 _BOM = b"\xef\xbb\xbf"
-_CHUNK_BYTES = 256_000
+_LINE_SUFFIXES = (".jsonl", ".ndjson")
+_BUFFER_BYTES = _CHUNK_BYTES = 256_000
 _PARQUET_BATCH_BYTES, _PARQUET_BATCH_ROWS = 2_000_000, 256
 _BLANKS = re.compile(rb"[ \t\r\n]*")
 _RECORD_FIELDS = frozenset(
@@ -51,7 +52,7 @@ def is_json(path: str) -> bool:
 def is_log(path: str) -> bool:
     """Whether a file holds many records. The first element of a JSON array tells."""
     if not (is_json(path) and os.path.isfile(path)):
-        return _suffix(path) in (".jsonl", ".ndjson", ".parquet")
+        return _suffix(path) in (*_LINE_SUFFIXES, ".parquet")
     with opened(path) as (_, content):
         try:
             _, entry = next(_ArrayReader(path, content).read())
@@ -64,15 +65,14 @@ def is_log(path: str) -> bool:
 
 
 def is_lines(path: str) -> bool:
-    """Whether `read_rows` takes a file for JSON Lines."""
-    return _suffix(path) != ".parquet" and not (is_json(path) and is_log(path))
+    return _suffix(path) in _LINE_SUFFIXES
 
 
 @contextmanager
 def opened(path: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """The file as stored, and its content."""
     try:
-        with open(0 if path == "-" else path, "rb", _CHUNK_BYTES, closefd=path != "-") as stored:
+        with open(0 if path == "-" else path, "rb", _BUFFER_BYTES, closefd=path != "-") as stored:
             is_packed = path.lower().endswith(".gz")
             yield stored, gzip.GzipFile(fileobj=stored) if is_packed else stored  # type: ignore[misc]
     except UnicodeDecodeError as error:
@@ -89,7 +89,9 @@ def read_rows(path: str, columns: tuple[str, ...] | None = None) -> Iterator[Row
             return
         size = os.fstat(stored.fileno()).st_size if stored.seekable() else 0
         share = 0.0
-        entries = read_lines(content) if is_lines(path) else _ArrayReader(path, content).read()
+        start = b"" if is_lines(path) else content.peek(_CHUNK_BYTES)  # type: ignore[attr-defined]
+        is_array = start.removeprefix(_BOM).lstrip().startswith(b"[")
+        entries = _ArrayReader(path, content).read() if is_array else read_lines(content)
         for number, entry in entries:
             share = stored.tell() / size if size and number % 64 == 0 else share
             yield Row(number, entry, len(entry), share)

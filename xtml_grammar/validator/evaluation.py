@@ -19,7 +19,7 @@ from xtml_grammar import ir
 from xtml_grammar.jsontext import TYPE_NAMES
 from xtml_grammar.limits import MAX_VIOLATIONS, Budget
 from xtml_grammar.schema.document import FALSE, TRUE, Schema
-from xtml_grammar.validator.patterns import Matcher, matcher
+from xtml_grammar.validator.patterns import CACHE_BYTES, Matcher, matcher
 from xtml_grammar.validator.values import BOUNDS, are_distinct, canonical, is_integer
 
 UNCHECKED = "unchecked"
@@ -51,6 +51,7 @@ class Evaluation:
         self._enums = enums
         self._probed: dict[tuple[int, int], Fault | None] = {}
         self._matchers: dict[tuple[str, Any], Matcher] = {}
+        self._matcher_bytes = 0
 
     def probe(self, schema: Schema, value: Any) -> Fault | None:
         """The first certain fault; else something unchecked; else None, for a value that fits."""
@@ -72,10 +73,16 @@ class Evaluation:
         return True if fault is None else None if fault.code == UNCHECKED else False
 
     def matches(self, keyword: str, source: str | ir.Node, text: str) -> bool | None:
-        found = self._matchers.get((keyword, source))
+        key = (keyword, source)
+        found = self._matchers.get(key)
         if found is None:
-            found = self._matchers[keyword, source] = matcher(keyword, source)
-            self.budget.spend_once((keyword, source), found.steps)
+            found = matcher(keyword, source)
+            self._matcher_bytes += found.weight
+            if self._matcher_bytes <= CACHE_BYTES:
+                self._matchers[key] = found
+                self.budget.spend_once(key, found.steps)
+            else:  # there is no room to keep it, so it may be compiled again for each use
+                self.budget.spend(found.steps)
         return found.test(text, self.budget)
 
     def faults(self, schema: Schema, value: Any, probing: bool = False) -> Iterator[Fault]:

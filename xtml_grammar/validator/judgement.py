@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,7 +47,8 @@ def judge(
     if isinstance(output, Turn):
         turns = [output]
     else:
-        output = read_ids(output, "output") if isinstance(output, Iterator) else output
+        if options.thinking_budget is not None and hasattr(output, "tolist"):
+            output = read_ids(output, "output")
         turns = parse_choices(output, request, tokenizer=tokenizer)
     rules, judgements = Rules(options), []
     for choice, turn in enumerate(turns):

@@ -7,6 +7,7 @@ limit. Compiled patterns are large, so all schemas share them through one cache.
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.pattern import PatternError, search_language
 from xtml_grammar.regular.syntax import RegexWriter
 
-_CACHE_BYTES = 64_000_000
+CACHE_BYTES = 64_000_000
 _SIZES: dict[str, Any] = {"size_limit": 32_000_000, "dfa_size_limit": 500_000}
 # Most strings need few backtracks, and should not be charged for the most that any may take.
 _BACKTRACK_LIMITS = (300, 10_000, 1_000_000)
@@ -34,12 +35,19 @@ class Matcher(NamedTuple):
     # About the states of its automaton, and the steps that it took to build.
     size: int
     steps: int
+    # How many characters times states a linear engine gets through in one step.
+    pace: int = 2000
+
+    @property
+    def weight(self) -> int:
+        """About the bytes that it holds."""
+        return min(len(self.engines) * (30_000 + 400 * self.size) + 1000, CACHE_BYTES // 2)
 
     def test(self, text: str, budget: Budget) -> bool | None:
         """None where that can't be told."""
         try:
             if len(self.engines) == 1:
-                budget.spend(1 + len(text) * (self.size + 20) // 2000)
+                budget.spend(1 + len(text) * (self.size + 20) // self.pace)
                 return bool(self.engines[0].is_valid(text))
             for engine, limit in zip(self.engines, _BACKTRACK_LIMITS, strict=False):
                 # A lookaround may read the rest of the text from each position.
@@ -52,11 +60,7 @@ class Matcher(NamedTuple):
         return None
 
 
-def _weight(found: Matcher) -> int:
-    return min(len(found.engines) * (30_000 + 400 * found.size) + 1000, _CACHE_BYTES // 2)
-
-
-@weighted(_CACHE_BYTES, _weight)
+@weighted(CACHE_BYTES, lambda found: found.weight)
 def matcher(keyword: str, source: str | ir.Node) -> Matcher:
     """For the value of `pattern` or `format`, or for a pattern that is already read."""
     if not isinstance(source, str):
@@ -80,7 +84,10 @@ def _linear(language: ir.Node, **keywords: str) -> Matcher | None:
     except (TooComplex, RecursionError, ValueError):
         return None
     size = measured.size if measured else len(regex) // 8
-    return Matcher((engine,), size, 200 + 5 * size + (0 if measured else _DETERMINIZING_STEPS))
+    found = Matcher((engine,), size, 200 + 5 * size + (0 if measured else _DETERMINIZING_STEPS))
+    # In a pattern such as `a.{9000}b`, all states can be active at once.
+    is_crowded = measured and measured.longest == math.inf and size > 4000
+    return found._replace(pace=200) if is_crowded else found
 
 
 def _backtracking(pattern: str) -> Matcher:

@@ -6,6 +6,7 @@ Everything else goes to `Evaluation`, whose work is bounded, and which says what
 
 from __future__ import annotations
 
+import json
 import reprlib
 from contextlib import suppress
 from itertools import islice
@@ -29,6 +30,7 @@ _CACHE_BYTES = 96_000_000
 _PLAIN_SIZE, _PLAIN_DEPTH = 2000, 30
 _LENGTHS = frozenset({*BOUNDS["string"], *BOUNDS["array"], *BOUNDS["object"]})
 _RANGES = frozenset(BOUNDS["number"]) - {"multipleOf"}
+_refuse_infinity = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 _abridged = reprlib.Repr()
 _abridged.maxlevel, _abridged.maxstring, _abridged.maxlist = 3, 80, 12
 
@@ -51,6 +53,7 @@ class Checker:
         self.weight = min(3000 + 8 * len(data) + 1500 * document.size, _CACHE_BYTES)
         self._enums: dict[int, set[str]] = {}
         self._plain: Any = None
+        self._negates = b'"oneOf"' in data or b'"not"' in data
         if not document.bare_integers:
             with suppress(TooComplex, ValueError):
                 budget = Budget(min(_PLAIN_SIZE, len(data)))
@@ -67,7 +70,9 @@ class Checker:
     ) -> list[Violation]:
         try:
             fits = self._plain is not None and self._plain.is_valid(value)
-        except ValueError:  # half a surrogate pair, or very deep nesting
+            if fits and self._negates:
+                _refuse_infinity(value)
+        except (ValueError, RecursionError):  # also half a surrogate pair, or very deep nesting
             fits = False
         if fits and not (closes_objects or keeps_order):
             return []
@@ -130,7 +135,7 @@ def _plain(schema: Schema, budget: Budget, depth: int) -> Any:
     """The schema for jsonschema-rs. TooComplex says that it might be slow or wrong on this one.
 
     It gives an infinite number no type, and lets it pass any bound. So each bound gets a `type`
-    beside it, and keywords that turn a refusal into a pass, such as `not`, are not plain.
+    beside it, and where `not` or `oneOf` may turn a refusal into a pass, the value is searched.
     """
     budget.spend(1)
     if depth > _PLAIN_DEPTH or schema.ignored:
@@ -143,9 +148,9 @@ def _plain(schema: Schema, budget: Budget, depth: int) -> Any:
             plain[keyword] = list(dict.fromkeys(entry))
         elif keyword == "properties":
             plain[keyword] = {key: _plain(part, budget, depth + 1) for key, part in entry.items()}
-        elif keyword in ("items", "additionalProperties"):
+        elif keyword in ("items", "additionalProperties", "not"):
             plain[keyword] = _plain(entry, budget, depth + 1)
-        elif keyword in ("anyOf", "prefixItems") and entry:
+        elif keyword in ("anyOf", "oneOf", "prefixItems") and entry:
             plain[keyword] = [_plain(part, budget, depth + 1) for part in entry]
         elif keyword in ("$ref", "allOf"):
             for part in schema.children((keyword,)):

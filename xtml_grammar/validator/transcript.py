@@ -13,8 +13,7 @@ from xtml_grammar.limits import MAX_TOOLS
 from xtml_grammar.options import Options
 from xtml_grammar.parser import Call, Chunk, Problems, parse_transcript
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Request, read_request
-from xtml_grammar.request.tools import Tool
+from xtml_grammar.request import Request, Tool, read_request
 from xtml_grammar.validator.judgement import Judgement, by_position, judge_turn
 from xtml_grammar.validator.rules import Rules
 
