@@ -200,7 +200,8 @@ def _example(group: str, example: Example) -> Html:
 
     here = element("span", "▸", kind="fault", title="the problem is here")
     text = element("div", *marked(example.before), here, *marked(example.after), kind="excerpt")
-    where = _note(" · ".join(filter(None, (group, _place(example.place)))))
+    has_own_name = group and group != example.place.get("file")
+    where = _note(f"{group} · {_place(example.place)}" if has_own_name else _place(example.place))
     return element("div", where, element("p", str(example.problem)), text, kind="example")
 
 

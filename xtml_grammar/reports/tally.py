@@ -92,9 +92,13 @@ class Tally:
             self.by_tool[label(problem.tool or NO_TOOL, self.by_tool)] += 1
         cause = first_cause(judgement)
         self.causes[cause.code] += 1
-        examples = self.examples.setdefault(cause.code, [])
-        if len(examples) < _EXAMPLES_PER_CAUSE:
-            examples.append(_example(judgement, cause, place))
+        if self._wants_example(cause):
+            self.examples[cause.code].append(_example(judgement, cause, place))
+
+    def _wants_example(self, problem: Problem) -> bool:
+        """The first few of each cause are kept, but none that repeats another."""
+        kept = self.examples.setdefault(problem.code, [])
+        return len(kept) < _EXAMPLES_PER_CAUSE and all(e.problem != problem for e in kept)
 
     def add(self, other: Tally) -> None:
         self.turn_count += other.turn_count
@@ -106,7 +110,9 @@ class Tally:
         for name, calls in other.tools.items():
             self._calls_of(name).update(calls)
         for code, examples in other.examples.items():
-            self.examples[code] = [*self.examples.get(code, ()), *examples][:_EXAMPLES_PER_CAUSE]
+            for example in examples:
+                if self._wants_example(example.problem):
+                    self.examples[code].append(example)
 
 
 def label(name: str, known: Any) -> str:
