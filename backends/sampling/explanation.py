@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from xtml_grammar.display.markup import element, page, table
+from xtml_grammar.display.markup import element, page, table, unbroken
+from xtml_grammar.display.turns import Token, tokens_html
 from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
@@ -53,6 +54,9 @@ class Explanation:
     is_accepted: bool
     # What the validator says of the place where the grammar refused.
     problem: Problem | None
+    format: Format = field(repr=False)
+    # The field of the channel that is open at the start.
+    first_field: str = field(repr=False)
 
     def __str__(self) -> str:
         width = max((len(step.stage) + 2 for step in self.steps if step.stage), default=0)
@@ -68,13 +72,8 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         tokens = [
-            element(
-                "span",
-                step.text,
-                kind=f"token {'fault' if not step.accepted else 'marker' * step.is_control}",
-                title=f"{step.allowed:,} allowed: {step.choices}",
-            )
-            for step in self.steps
+            Token(s.text, s.is_control, not s.accepted, f"{s.allowed:,} allowed: {s.choices}")
+            for s in self.steps
         ]
         header = ["step", "token", "allowed", "such as"]
         rows = [[n, repr(s.text), f"{s.allowed:,}", s.choices] for n, s in enumerate(self.steps)]
@@ -82,8 +81,8 @@ class Explanation:
             header.append("stage")
             rows = [[*row, step.stage] for row, step in zip(rows, self.steps, strict=True)]
         return page(
-            element("div", *tokens, kind="turn"),
-            element("p", self.verdict),
+            tokens_html(tokens, self.format, self.first_field),
+            element("p", unbroken(self.verdict)),
             "" if self.is_accepted else table(header, rows[-4:]),
             element("details", element("summary", "Every step"), table(header, rows, _MOST_ROWS)),
         )
@@ -113,13 +112,14 @@ def explain(
     if not all(0 <= token < tokenizer.vocab_size for token in ids):
         raise SetupError("output", "must be text, or ids of the tokenizer's vocabulary")
     steps, text = list(_walk(turn, ids, tokenizer, format)), tokenizer.decode(ids)
+    first_field = checked.channels[0].field
     if not steps or steps[-1].accepted:
         stop = tokenizer.marker_ids(format)[-1]
         is_whole = ids[-1:] == [stop] or is_allowed(turn.bitmask(), stop)
         verdict = (
             f"Every token is allowed. The turn is {'complete' if is_whole else 'not finished'}."
         )
-        return Explanation(steps, text, len(text), verdict, is_whole, None)
+        return Explanation(steps, text, len(text), verdict, is_whole, None, format, first_field)
     position = len(tokenizer.decode(ids[: len(steps) - 1]))
     # The validator's own defaults are more lenient than a grammar's, so every option is named.
     problems = validate(ids, checked, tokenizer=tokenizer, **asdict(Options.read(options)))
@@ -128,7 +128,9 @@ def explain(
     refused = steps[-1]
     verdict = f"Refused at step {len(steps) - 1}: {brief(refused.text)}"
     verdict += f"; allowed: {refused.choices or 'nothing'}"
-    return Explanation(steps, text, position, f"{verdict}\n{why}", False, problem)
+    return Explanation(
+        steps, text, position, f"{verdict}\n{why}", False, problem, format, first_field
+    )
 
 
 def _walk(turn: Cursor, ids: list[int], tokenizer: Tokenizer, format: Format) -> Iterator[Step]:

@@ -80,6 +80,12 @@ def test_a_turn_is_indented_by_tag_and_gains_no_text():
     assert lines[4][1].endswith('type="string"<|sep|>cats<|close|>argument<|sep|>')
 
 
+def test_an_explanation_is_indented_as_a_turn_is(k3):
+    output = text(turn(call("find", {"query": "cats"}), response="Hi"))
+    explained = explain(output, TOOLS, tokenizer=k3, engine="staged")
+    assert Page(explained).lines == Page(parse(output, TOOLS)).lines
+
+
 def test_a_broken_turn_keeps_its_text_and_its_markers_whole():
     output = "Hm<|close|>tools<|sep|>" + "<|open|>call<|sep|>" * 50 + "<|close|>"
     page = Page(parse(output, chat(tools=TOOLS)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from itertools import islice
@@ -11,6 +12,7 @@ from xtml_grammar.caching import bounded
 from xtml_grammar.problem import printable
 
 MOST_ROWS = 200
+_MARKER = re.compile(r"(<\|\w{1,32}\|>)")
 
 
 class Html(str):
@@ -28,11 +30,21 @@ def element(tag: str, *content: object, kind: str = "", **attributes: object) ->
     return Html(f"<{tag}{written}>{''.join(map(text, content))}</{tag}>")
 
 
+def unbroken(value: object) -> Html:
+    """As `text`, but a line never breaks inside what is spelled like a marker."""
+    if isinstance(value, Html):
+        return value
+    parts = enumerate(_MARKER.split(str(value)))
+    return Html("".join(element("span", p, kind="whole") if n % 2 else text(p) for n, p in parts))
+
+
 def table(
     header: Sequence[object], rows: Iterable[Sequence[object]], most_rows: int = MOST_ROWS
 ) -> Html:
     def row(cells: Sequence[object], tag: str) -> Html:
-        return element("tr", *(element(tag, "" if cell is None else cell) for cell in cells))
+        return element(
+            "tr", *(element(tag, "" if cell is None else unbroken(cell)) for cell in cells)
+        )
 
     remaining = iter(rows)
     shown = [row(cells, "td") for cells in islice(remaining, most_rows)]

@@ -83,6 +83,20 @@ def marked(problems: Sequence[Problem], output: Output | None) -> Html:
     return Html("".join(parts))
 
 
+class Token(NamedTuple):
+    text: str
+    is_control: bool
+    is_refused: bool
+    # What hovering over it shows.
+    title: str
+
+
+def tokens_html(tokens: Sequence[Token], format: Format, first_field: str) -> Html:
+    """An output with a border after each of its tokens."""
+    pieces = [(token.text, token.is_control) for token in tokens]
+    return _TokenLines(format, first_field, tokens).write(pieces)
+
+
 class _Open(NamedTuple):
     tag: str | None
     # The number of the line on which the element began.
@@ -168,6 +182,20 @@ class _Lines:
     def flag(self) -> None:
         _, number, problem = self.faults.popleft()
         self.lines[-1][1].append(element("span", number, kind="fault", title=problem))
+
+
+class _TokenLines(_Lines):
+    def __init__(self, format: Format, field: str, tokens: Sequence[Token]) -> None:
+        super().__init__(format, field, ())
+        self.tokens = deque(tokens)
+
+    def add(self, text: str, kind: str) -> None:
+        left = len(text)
+        while left > 0:
+            token = self.tokens.popleft()
+            kinds = f"token {kind}{' fault' * token.is_refused}"
+            self.lines[-1][1].append(element("span", token.text, kind=kinds, title=token.title))
+            left -= len(token.text)
 
 
 def _joined(pieces: Iterable[Piece]) -> list[Piece]:
