@@ -16,7 +16,6 @@ from xtml_grammar import (
     SetupError,
     StreamParser,
     Tokenizer,
-    compile_request,
     parse,
     render,
     validate,
@@ -94,7 +93,8 @@ def test_a_discarded_tokenizer_is_freed(tmp_path):
     request = chat(tools=TOOLS)
     validate(render(request).token_ids(tokenizer), request, tokenizer=tokenizer)
     StreamParser(request, tokenizer=tokenizer).feed([97])
-    compile_request(request, tokenizer=tokenizer)
+    for engine in ("xgrammar", "llguidance"):
+        assert Judge(request, engine, tokenizer).accepts(turn(call("now")))
     reference = weakref.ref(tokenizer)
     del tokenizer
     gc.collect()

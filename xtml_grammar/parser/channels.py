@@ -46,7 +46,8 @@ class ChannelOrder:
 
     def enter(self, channel: Channel, at: int) -> None:
         if channel in self.channels[self.passed :]:
-            self.skip_to(self.channels.index(channel), at)
+            if channel is not self.channels[self.passed]:
+                self.skip_to(self.channels.index(channel), at)
             self.passed += 1
         else:
             message = f"{brief(channel.tag)} is repeated, out of order or not asked for"

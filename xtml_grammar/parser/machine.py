@@ -14,11 +14,12 @@ from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.channels import ChannelOrder, body_problems, count_problems
 from xtml_grammar.parser.draft import Draft
 from xtml_grammar.parser.scanner import Scanner
-from xtml_grammar.parser.states import ROUTES, TRANSITIONS, Event, State, names_of
+from xtml_grammar.parser.states import ROUTES, Event, State, names_of
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Prefill
 
 _AFTER_THE_END = frozenset({State.ENDED, State.STOPPED})
+_START_MESSAGE = Event.START_MESSAGE
 
 
 class TurnMachine:
@@ -56,7 +57,7 @@ class TurnMachine:
     def finish(self, scanner: Scanner) -> None:
         cut_tag = scanner.finish()
         self._flush_blank(scanner.position)
-        if not self.has_ended:
+        if self.state not in _AFTER_THE_END:
             self.has_cut_call = cut_tag == self.format.call.tag
             self._abandon("truncated", scanner.position, "the turn is cut off")
 
@@ -92,18 +93,17 @@ class TurnMachine:
         if not is_start and (tag.attributes or tag.is_garbled):
             self.report("bad_attributes", at, "an end tag has attributes", "none")
         event = self._events.get((is_start, tag.name))
-        if event is None or (event is Event.START_MESSAGE and not self._is_at_beginning(at)):
-            event = None if is_start else self._channel_end(tag)
-        route = ROUTES[self.state][event] if event else None
-        if event is None or route is None:
+        if event is None and not is_start:
+            event = self._channel_end(tag)
+        move = _MOVES[self.state].get(event)
+        if move is None or (event is _START_MESSAGE and not self._is_at_beginning(at)):
             kind = "start" if is_start else "end"
             self.junk("stray_tag", at, f"the {kind} tag {brief(tag.name)} is dropped")
             return
-        for missing in route:
-            _ACTIONS[missing](self, None, at, at)
-            self.state = TRANSITIONS[self.state][missing]
-        _ACTIONS[event](self, tag, at, end)
-        self.state = TRANSITIONS[self.state][event]
+        supplied, action, self.state = move
+        for missing in supplied:
+            missing(self, None, at, at)
+        action(self, tag, at, end)
 
     def stop(self, at: int) -> None:
         self._flush_blank(at)
@@ -288,7 +288,8 @@ class TurnMachine:
         return self.format.end_text(self.channel) if self.channel else self._order.awaited()
 
 
-_ACTIONS: dict[Event, Callable[[TurnMachine, Tag | None, int, int], None]] = {
+_Action = Callable[[TurnMachine, Tag | None, int, int], None]
+_ACTIONS: dict[Event, _Action] = {
     Event.START_MESSAGE: TurnMachine._start_message,
     Event.START_TEXT: TurnMachine._start_channel,
     Event.START_CALLS: TurnMachine._start_channel,
@@ -300,4 +301,12 @@ _ACTIONS: dict[Event, Callable[[TurnMachine, Tag | None, int, int], None]] = {
     Event.END_CHANNEL: TurnMachine._end_channel,
     Event.END_ANSWER: TurnMachine._end_answer,
     Event.END_MESSAGE: TurnMachine._end_message,
+}
+# The routes with their events replaced by actions, so that a tag costs one look-up.
+_MOVES: dict[State, dict[Event | None, tuple[list[_Action], _Action, State]]] = {
+    state: {
+        event: ([_ACTIONS[missing] for missing in route.supplied], _ACTIONS[event], route.target)
+        for event, route in routes.items()
+    }
+    for state, routes in ROUTES.items()
 }

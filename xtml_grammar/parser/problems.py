@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 from xtml_grammar.format.definition import Format
@@ -25,11 +24,14 @@ class Problems(list[Problem]):
     def __init__(self, problems: Iterable[Problem] = (), output: Source | None = None) -> None:
         super().__init__(problems)
         self.output = output
+        self._text: str | None = None
 
-    @cached_property
+    @property
     def text(self) -> str:
         """The text that positions refer to."""
-        return "".join(self.output.pieces) if self.output else ""
+        if self._text is None:
+            self._text = "".join(self.output.pieces) if self.output else ""
+        return self._text
 
     def _repr_html_(self) -> str:
         from xtml_grammar.display.turns import problems_html

@@ -71,7 +71,8 @@ def finish_turn(
     broken_character = lexer.flush_bytes()
     # Cut off, a text that ends like the beginning of a marker most likely is one.
     kept = lexer.held if has_stopped or machine.has_ended else ""
-    scanner.consume([broken_character + kept])
+    if broken_character or kept:
+        scanner.consume([broken_character + kept])
     machine.finish(scanner)
     if lexer.held and not kept:
         message = f"{brief(lexer.held)} may begin a marker, and is dropped"

@@ -12,7 +12,7 @@ from typing import Protocol
 from xtml_grammar.caching import bounded
 from xtml_grammar.errors import brief
 from xtml_grammar.format.definition import CALLS, CONTENT, Format
-from xtml_grammar.format.tags import LONGEST_PLAIN_TAG, Tag, tag_reader
+from xtml_grammar.format.tags import LONGEST_PLAIN_TAG, Tag, TagReader, tag_reader
 
 # No run of tags without text between them is longer in a turn.
 _MOST_FUSED_TAGS = 6
@@ -37,7 +37,7 @@ class Scanner:
         # The marker that opened the tag being read, or None outside a tag.
         self.opener: str | None = None
         self._format = format
-        self._tags = tag_reader(format)
+        self._tags, self._plain_tags = _readers(format)
         self._listener = listener
         self._head: list[str] = []
         self._head_length = 0
@@ -45,29 +45,33 @@ class Scanner:
 
     def consume(self, pieces: list[str]) -> None:
         """Take the lexer's output."""
-        start, end, sep, _ = self._format.markers
+        start, _, sep, _ = self._format.markers
+        listener, plain_tags = self._listener, self._plain_tags
         if pieces[0]:
             self._text(pieces[0])
         index, count = 1, len(pieces)
         while index < count:
             marker, text = pieces[index], pieces[index + 1]
-            is_whole_tag = index + 2 < count and pieces[index + 2] == sep and marker in (start, end)
-            if is_whole_tag and self.opener is None and len(text) <= LONGEST_PLAIN_TAG:
-                at = self._tag_at = self.position
-                self.position = at + len(marker) + len(text) + len(sep)
-                is_start = marker == start
-                tag = self._tags.read(text) if is_start else self._tags.read_end(text)
-                if tag.name and not tag.rest:
-                    self._listener.tag(tag, is_start, at, self.position, True)
-                else:
-                    self._tag(marker, text, True)
-                index += 2
+            index += 2
+            # Nearly every tag comes whole and well formed, and goes straight to the listener.
+            tag = None
+            if index < count and pieces[index] == sep and self.opener is None:
+                tag = plain_tags.get((marker, text))
+                if tag is None and marker == start and len(text) <= LONGEST_PLAIN_TAG:
+                    tag = self._tags.read(text)
+            if tag is not None and tag.name and not tag.rest:
+                at = self.position
+                end = self.position = at + len(marker) + len(text) + len(sep)
+                listener.tag(tag, marker == start, at, end, True)
                 text = pieces[index + 1]
+                index += 2
+                if text:
+                    self.position = end + len(text)
+                    listener.text(text, end)
             else:
                 self._marker(marker)
-            if text:
-                self._text(text)
-            index += 2
+                if text:
+                    self._text(text)
 
     def finish(self) -> str | None:
         """End the input. Returns the name of the start tag that it cuts, if there is one."""
@@ -181,6 +185,17 @@ class Scanner:
             else:
                 break
         return tags
+
+
+@bounded(16)
+def _readers(format: Format) -> tuple[TagReader, dict[tuple[str, str], Tag]]:
+    """The format's reader, and its result for each tag without attributes, by opener and head."""
+    reader, markers = tag_reader(format), format.markers
+    plain = {(markers.open, channel.tag): reader.read(channel.tag) for channel in format.channels}
+    for element in (format.assistant, *format.channels, format.call, format.argument):
+        head = format.end_name(element)
+        plain[markers.close, head] = reader.read_end(head)
+    return reader, plain
 
 
 @bounded(16)

@@ -107,7 +107,13 @@ _MISSING_START = {
 }
 
 
-def _route(state: State, event: Event) -> tuple[Event, ...] | None:
+class Route(NamedTuple):
+    # The events to supply first, and the state after them and the event itself.
+    supplied: tuple[Event, ...]
+    target: State
+
+
+def _route(state: State, event: Event) -> Route | None:
     supplied: list[Event] = []
     while event not in TRANSITIONS[state]:
         missing = _MISSING_START.get((state, event)) or _MISSING_END.get(state)
@@ -115,11 +121,12 @@ def _route(state: State, event: Event) -> tuple[Event, ...] | None:
             return None
         supplied.append(missing)
         state = TRANSITIONS[state][missing]
-    return tuple(supplied)
+    return Route(tuple(supplied), TRANSITIONS[state][event])
 
 
-# The events to supply before each event, in each state. None means that it has no place there.
-ROUTES = {state: {event: _route(state, event) for event in Event} for state in State}
+ROUTES = {
+    state: {event: route for event in Event if (route := _route(state, event))} for state in State
+}
 
 
 class Names(NamedTuple):
