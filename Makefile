@@ -4,7 +4,7 @@ RUN := .venv/bin/python -m
 .PHONY: demo test lint package bench
 
 demo: .venv-demo/installed
-	.venv-demo/bin/xtml compile examples/request.json --target ebnf | cut -c1-100 | sed -n 1,12p
+	.venv-demo/bin/xtml inspect examples/request.json
 	.venv-demo/bin/xtml sample examples/request.json
 
 test: .venv/installed
@@ -28,7 +28,7 @@ bench: .venv/installed .venv-vllm/installed .venv-sglang/installed
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/python -m pip install -q torch==2.13.0 -e ".[xgrammar]"
+	.venv-demo/bin/python -m pip install -q -e ".[llguidance]"
 	touch $@
 
 include servers.mk

@@ -11,7 +11,9 @@ from benchmarks.harness import Table
 from tests.data import DATA, ROOT
 
 SECTIONS = {
-    "masks": ("first_mask", "plain_tools", "dynamic", "values", "scale"),
+    "masks": ("first_mask", "scale"),
+    "values": ("values",),
+    "stages": ("stalls", "memory", "on_outlines"),
     "accuracy": ("calls", "answers", "slowest"),
     "operations": ("agent_loop", "start_up", "limits", "engines"),
     "text": ("streaming", "offline", "rendering"),

@@ -14,7 +14,7 @@ from typing import Any
 
 import xgrammar
 
-from benchmarks.grammars import NAMES, builder, calling, new_compiler, our_options
+from benchmarks.grammars import builder, calling, label, new_compiler, our_options
 from benchmarks.harness import Table, each, where_installed
 from tests.data import DATA, json_lines, k3_tokenizer
 from tests.judging import is_excused
@@ -39,12 +39,29 @@ def _on_xgrammar(name: str) -> Callable[[dict[str, Any]], Acceptor]:
     def load(request: dict[str, Any]) -> Acceptor:
         compiler.clear_cache()
         compiled = compiler.compile_structural_tag(build(request))
-        listed = compile_request(request, **our_options(name)).relaxations if "ours" in name else []
+        listed = (
+            compile_request(request, **our_options(name)).relaxations if "whole" in name else []
+        )
         return (
             lambda output: all(
                 map(xgrammar.GrammarMatcher(compiled).accept_token, ids(output, tokenizer))
             ),
             {r.keyword for r in listed if r.effect == "admits_invalid"},
+        )
+
+    return load
+
+
+def _staged(name: str) -> Callable[[dict[str, Any]], Acceptor]:
+    from xtml_grammar.backends import staged
+
+    staged.warm_up(**our_options(name))
+
+    def load(request: dict[str, Any]) -> Acceptor:
+        start = staged.matcher(request, **our_options(name))
+        return (
+            lambda output: all(map(start.fork().accept_token, ids(output, k3_tokenizer()))),
+            {r.keyword for r in start.relaxations if r.effect == "admits_invalid"},
         )
 
     return load
@@ -107,19 +124,24 @@ def _faults(load: Callable[[Any], Acceptor], as_call: bool, case: dict[str, Any]
 
 
 def score(name: str, engine: str, as_call: bool, limit: int | None) -> list[object]:
-    load = _on_xgrammar(name) if engine == "xgrammar" else _on_other(name, engine)
+    if name.startswith("staged"):
+        load = _staged(name)
+    else:
+        load = _on_xgrammar(name) if engine == "xgrammar" else _on_other(name, engine)
     cases, counts = _cases(as_call)[:limit], Counter[str]()
     for faults in each(partial(_faults, load, as_call), cases, _TIMEOUT):
         faults = [_FAULTS[-1]] if faults is None else faults
         counts.update(faults)
         counts["exact"] += set(faults) <= {"blocks shuffled"}
     shares = (f"{counts[column] / len(cases):.1%}" for column in ("exact", *_FAULTS))
-    return [NAMES.get(name, name), engine, f"{len(cases):,}", *shares]
+    return [label(name), engine, f"{len(cases):,}", *shares]
 
 
 def _table(as_call: bool) -> list[Table]:
-    rows = [(n, e, None) for e in ("xgrammar", "llguidance") for n in ("ours-open", "ours")]
-    rows += [("ours-open", "llamacpp", _SUBSET), ("ours", "outlines", _SMALL_SUBSET)]
+    rows: list[tuple[str, str, int | None]] = [("whole-open", "xgrammar", None)]
+    rows += [("staged-open", "llguidance", None), ("staged", "llguidance", None)]
+    rows += [("whole-open", engine, _SUBSET) for engine in ("llguidance", "llamacpp")]
+    rows += [("whole", "outlines", _SMALL_SUBSET)]
     rows += [
         (n, "xgrammar", _SUBSET) for n in ("xgrammar", "vllm", "sglang")[: 3 if as_call else 1]
     ]
@@ -143,7 +165,7 @@ def slowest() -> list[Table]:
             "refused or over 10 s",
         ]
     ]
-    for name in ("ours", "xgrammar"):
+    for name in ("whole", "xgrammar"):
         build, compiler = builder(name), new_compiler()
 
         def compile_time(case: dict[str, Any], build: Any = build, compiler: Any = compiler) -> Any:

@@ -14,7 +14,10 @@ from tests.turns import end, start, text, tool
 from xtml_grammar import compile_request
 
 Builder = Callable[[dict[str, Any]], Any]
-NAMES = {"vllm": "vLLM", "sglang": "SGLang"}
+
+
+def label(name: str) -> str:
+    return name.replace("vllm", "vLLM").replace("sglang", "SGLang")
 
 
 @cache
@@ -37,13 +40,13 @@ def calling(tools: dict[str, Any]) -> dict[str, Any]:
 
 
 def our_options(engine: str) -> dict[str, Any]:
-    options: dict[str, Any] = {} if engine == "ours-bare" else {"tokenizer": k3_tokenizer()}
-    return options | ({"undeclared_keys": "allow"} if engine == "ours-open" else {})
+    keys = "allow" if engine.endswith("-open") else "forbid"
+    return {"tokenizer": k3_tokenizer(), "undeclared_keys": keys}
 
 
 def builder(engine: str) -> Builder:
     server_vocabulary()
-    if engine.startswith("ours"):
+    if engine.startswith("whole"):
         options = our_options(engine)
         return lambda request: compile_request(request, **options).emit("structural_tag")
     return {"vllm": _vllm, "sglang": _sglang, "xgrammar": _xgrammar}[engine]()

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.grammars import NAMES
+from benchmarks.grammars import label
 from benchmarks.harness import SERVERS, Table, seconds, where_installed
 from tests.data import DATA, k3_tokenizer, real_tools
 from tests.turns import STRING, call, chat, ids, members, text, tool, turn
@@ -108,9 +108,7 @@ def streaming() -> list[Table]:
     table: Table = [["µs a token", *(f"{length:,} tokens" for length in lengths)]]
     for engine in ("ours", "ours, ids", *SERVERS):
         times = where_installed(stream_times, engine, lengths[:2] if engine in SERVERS else lengths)
-        table.append(
-            [NAMES.get(engine, engine), *(f"{t:.2f}" for t in times), *["–"] * (3 - len(times))]
-        )
+        table.append([label(engine), *(f"{t:.2f}" for t in times), *["–"] * (3 - len(times))])
     return [table]
 
 
@@ -198,7 +196,7 @@ def rendering() -> list[Table]:
         options = {"tokenize": True, "add_generation_prompt": True, "thinking_effort": "max"}
         return reference.apply_chat_template(request["messages"], request["tools"], **options)
 
-    for label, rounds, tools, count in (
+    for title, rounds, tools, count in (
         ("3 messages", 0, 0, 300),
         ("500 messages, 50 tools", 249, 50, 7),
     ):
@@ -207,12 +205,12 @@ def rendering() -> list[Table]:
         mine, other = (
             seconds(lambda f=f, r=requests: list(map(f, r))) / count * 1e3 for f in (ours, theirs)
         )
-        table.append([label, f"{mine:.2f}", f"{other:.2f}", f"{other / mine:.1f}×"])
+        table.append([title, f"{mine:.2f}", f"{other:.2f}", f"{other / mine:.1f}×"])
     sizes = (10**5, 10**6, 10**7)
     growth: Table = [["one message, ms", *(f"{size:,} characters" for size in sizes)]]
-    for label, unit in (("prose", _prose(1000, rng)), ("one letter", "a"), ("spaces", " ")):
+    for title, unit in (("prose", _prose(1000, rng)), ("one letter", "a"), ("spaces", " ")):
         requests = [
             {"messages": [{"role": "user", "content": unit * (n // len(unit))}]} for n in sizes
         ]
-        growth.append([label, *(f"{seconds(lambda r=r: ours(r)) * 1e3:,.0f}" for r in requests)])
+        growth.append([title, *(f"{seconds(lambda r=r: ours(r)) * 1e3:,.0f}" for r in requests)])
     return [table, growth]

@@ -1,6 +1,6 @@
-"""A real small model, which has never seen XTML, writes valid calls under a grammar.
+"""A real small model, which has never seen XTML, writes valid calls under the staged matcher.
 
-Needs transformers, and the `xgrammar` and `outlines` extras. It downloads the model (270 MB).
+Needs transformers, and the `outlines` extra, which brings llguidance. It downloads the model (270 MB).
 """
 
 from __future__ import annotations
@@ -14,8 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LogitsProcessorList
 
 from xtml_grammar import Tokenizer, load_format, parse, render, validate
-from xtml_grammar.backends import outlines as on_outlines
-from xtml_grammar.backends import xgrammar as on_xgrammar
+from xtml_grammar.backends import staged
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 120
@@ -55,7 +54,7 @@ def with_transformers(*processors: Any) -> list[int]:
 
 
 def with_outlines() -> str:
-    processor = on_outlines.logits_processor(request, tokenizer)
+    processor = staged.logits_processor(request, tokenizer, engine="outlines")
     generator = outlines.Generator(
         outlines.from_transformers(model, hf_tokenizer), processor=processor
     )
@@ -65,11 +64,11 @@ def with_outlines() -> str:
 
 outputs = {
     "no grammar": with_transformers(),
-    "xgrammar": with_transformers(on_xgrammar.logits_processor(request, tokenizer)),
+    "transformers": with_transformers(staged.logits_processor(request, tokenizer)),
     "outlines": with_outlines(),
 }
 for name, output in outputs.items():
     turn = parse(output, request, tokenizer=tokenizer)
     calls = [call["function"] for call in turn.message.get("tool_calls", [])]
     problems = sorted({problem.code for problem in validate(turn, request)})
-    print(json.dumps({"engine": name, "calls": calls, "problems": problems}))
+    print(json.dumps({"run": name, "calls": calls, "problems": problems}))
