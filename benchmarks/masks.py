@@ -89,9 +89,7 @@ def first_mask() -> list[Table]:
     firsts = _medians(runs, lambda timing: timing.first)
     _chart(firsts)
     prose = len(ids(turn(think=_THOUGHT, response="One moment."), k3_tokenizer()))
-    tokens: Table = [
-        ["tools; µs a token in text / in a call, median and mean", *map(label, _MATCHERS)]
-    ]
+    tokens: Table = [["tools; µs a token: text / call's median, mean", *map(label, _MATCHERS)]]
     for size in SIZES:
         figures = (
             lambda timing: mean(timing.steps[:prose]),

@@ -1,6 +1,7 @@
 """A real small model, which has never seen XTML, writes valid calls under the staged matcher.
 
-Needs transformers, and the `outlines` extra, which brings llguidance. It downloads the model (270 MB).
+Needs transformers, and the `outlines` extra, which brings llguidance.
+It downloads the model (270 MB).
 """
 
 from __future__ import annotations

@@ -167,17 +167,19 @@ class _OnXgrammar(NamedTuple):
 
 class _Outlines(Engine):
     name, module = "outlines", "outlines_core"
-    _MOST_COST = 18_000
+    _MOST_SECONDS = 60
 
     def emit(self, root: ir.Node, context: Context) -> Artifact:
-        if regex_emitter.index_cost(root, context) > self._MOST_COST:
+        if on_outlines.seconds_to_index(root, context, self.tokenizer) > self._MOST_SECONDS:
             raise TooComplex
         return regex_emitter.private_regex(root, context)
 
     def compile(self, text: str) -> EngineMatcher:
         vocabulary = on_outlines.vocabulary(self.tokenizer, self.format)
+        # Without the anchor, a match such as `1` would hide the later alternative `12`.
+        anchored = rf"(?:{text})\z"
         try:
-            return _OnOutlines(self, require(self.module, self.name).Index(text, vocabulary))
+            return _OnOutlines(self, require(self.module, self.name).Index(anchored, vocabulary))
         except ValueError as error:
             raise EngineFailure(str(error)) from None
 

@@ -144,6 +144,14 @@ def test_no_control_token_enters_a_value(engine):
     assert not any(map(matcher.accept_token, tokenizer.control_ids))
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_value_may_continue_a_shorter_one(engine):
+    parameters = members(n={"enum": [1, 12]}, s={"type": "string", "pattern": "^(a|ab)$"})
+    assert admits_call(parameters, {"n": 12, "s": "ab"}, engine=engine)
+    assert admits_call(parameters, {"n": 1, "s": "a"}, engine=engine)
+    assert not admits_call(parameters, {"n": 121}, engine=engine)
+
+
 def test_markers_are_spelled_only_on_request():
     answer = turn(think="<|open|>", response="Write <|close|> to end it.")
     assert admits(chat(), answer, spelled_markers=True)
