@@ -28,8 +28,6 @@ MAX_EXACT_STEPS = 1_500_000
 MAX_COMPILE_STEPS = 10_000_000
 MAX_REQUEST_STEPS = 1_200_000
 MAX_ARTIFACT_BYTES = 8_000_000
-# xgrammar's compile time grows with its states times its rules: this is about 20 seconds.
-MAX_STATES_TIMES_RULES = 10**9
 
 MAX_VALIDATION_STEPS = 2_000_000
 MAX_VIOLATIONS = 100

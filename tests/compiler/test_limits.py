@@ -117,3 +117,17 @@ def test_the_quick_check_refuses_what_reading_would(schema, is_refused):
     data = dump(schema, compact=True).encode()
     assert refusal(check_limits, data) == refusal(upgrade, data)
     assert bool(refusal(check_limits, data)) == is_refused
+
+
+def test_when_even_outlines_are_too_much_the_arguments_keep_their_types():
+    rng = random.Random(0)
+
+    def open_object():
+        names = [rng.randbytes(6).hex() for _ in range(150)]
+        return members(**dict.fromkeys(names, True)) | {"additionalProperties": INTEGER}
+
+    schema = members(["o0"], **{f"o{n}": open_object() for n in range(60)})
+    judge = Judge(tool_request(schema), "llguidance")
+    assert "additionalProperties" in judge.relaxed("admits_invalid")
+    assert judge.accepts(turn(call("f", {"o0": {}})))
+    assert not judge.accepts(turn(call("f"))) and not judge.accepts(turn(call("f", {"o0": 1})))

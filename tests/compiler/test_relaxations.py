@@ -34,6 +34,7 @@ LOOSE = [
     ({"type": "string", "pattern": r"^(a)\1$"}, "pattern", "ab"),
     ({"type": "string", "pattern": "(?<=a)b"}, "pattern", "b"),
     ({"type": "string", "pattern": "a.{30}b", "minLength": 2}, "pattern", "xx"),
+    ({"type": "string", "pattern": "a.{30}b", "maxLength": 60}, "pattern", "xx"),
     ({"type": "string", "maxLength": 5000}, "maxLength", "x" * 5001),
     ({"type": "integer", "multipleOf": 9973}, "multipleOf", 5),
     ({"type": "array", "not": {"uniqueItems": True}}, "not", [1, 2]),

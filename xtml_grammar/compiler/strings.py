@@ -6,13 +6,17 @@ bounds here: `^(ab)+$` with exactly three characters is NOTHING.
 
 from __future__ import annotations
 
-from xtml_grammar import charset, ir, jsontext
+import math
+from collections.abc import Iterator
+
+from xtml_grammar import ir, jsontext
 from xtml_grammar.compiler.settings import Settings
 from xtml_grammar.format.definition import Markers
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular import barring
 from xtml_grammar.regular.automaton import has_length, machine_of
-from xtml_grammar.regular.measure import measure
+from xtml_grammar.regular.derivatives import Stepper
+from xtml_grammar.regular.measure import measure, shortest_example
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.schema.shapes import String, lower_limit
 
@@ -77,14 +81,13 @@ def _checked(text: ir.Text, markers: Markers, budget: Budget, losses: list[Loss]
         return ir.NOTHING
     if language is ir.ANY_TEXT:
         return text
-    facts = measure(language)
     # Inside JSON an escape can always stand in for a marker's first character.
     guarded = text.encoding is not ir.Encoding.JSON and barring.may_open_marker(language, markers)
     opening = barring.opening(markers)
-    if facts and facts.size <= _SMALL_EXPRESSION and not least and most is None:
-        budget.spend(facts.size // 4)
-        if not guarded or _can_avoid(language, opening[0]):
-            return text
+    # Bounds need the automaton: if it is too large, the pattern has to go and the bounds can stay.
+    examples = () if least or most is not None else _examples(language, budget)
+    if any(not (guarded and opening in example) for example in examples):
+        return text
     machine = machine_of(language, budget)
     if not isinstance(machine, ir.Machine) or not has_length(machine, least, most, budget):
         return ir.NOTHING
@@ -97,17 +100,18 @@ def _checked(text: ir.Text, markers: Markers, budget: Budget, losses: list[Loss]
     return text
 
 
-def _can_avoid(expression: ir.Node, character: str) -> bool:
-    """Whether a plain expression matches some string without `character`."""
-    match expression:
-        case ir.Literal(text):
-            return character not in text
-        case ir.Chars(ranges):
-            return ranges != charset.of(character)
-        case ir.Repeat(_, 0):
-            return True
-    parts = (_can_avoid(part, character) for part in ir.children(expression))
-    return any(parts) if isinstance(expression, ir.Choice) else all(parts)
+def _examples(language: ir.Node, budget: Budget) -> Iterator[str]:
+    """A few strings of a small language. They show without an automaton that it can be written."""
+    parts = language.items if isinstance(language, ir.Intersection) else (language,)
+    facts = [found for part in parts if (found := measure(part))]
+    size = sum(found.size for found in facts)
+    crosses_loops = len(parts) > 1 and any(found.longest == math.inf for found in facts)
+    if len(facts) == len(parts) and size <= _SMALL_EXPRESSION and not crosses_loops:
+        budget.spend(size // 4)
+        for part in reversed(parts):
+            example = shortest_example(part)
+            if all(other is part or Stepper(other, budget).matches(example) for other in parts):
+                yield example
 
 
 def json_string(value: str, markers: Markers) -> ir.Node:

@@ -1,4 +1,9 @@
-"""Minimal deterministic automata of regular languages, and machines in general."""
+"""Minimal deterministic automata of regular languages, and machines in general.
+
+`explore` numbers the states that a function of moves reaches, and keeps those that can finish.
+`determinize` explores a language's derivatives, then merges the states that no continuation tells
+apart. For `ac|bc`, the states after `a` and after `b` merge, which leaves three.
+"""
 
 from __future__ import annotations
 
@@ -143,7 +148,7 @@ def has_length(machine: ir.Machine, least: int, most: int | None, budget: Budget
     seen: dict[frozenset[int], int] = {}
     length = 0
     while length < least:
-        if current in seen:
+        if current in seen:  # the sets repeat from here on, so skip all whole cycles
             length = least - (least - length) % (length - seen[current])
             seen = {}
             continue

@@ -1,4 +1,8 @@
-"""Ranges of digit strings, as regular expressions. Numbers and \\u escapes are built on these."""
+"""Ranges of digit strings, as regular expressions. Numbers and \\u escapes are built on these.
+
+A range is split at its first digit into a low edge, a free middle and a high edge: 17 to 42 is
+`1[7-9]|[23][0-9]|4[0-2]`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Facts about a regular expression that can be read off its structure, without an automaton."""
+"""Facts about a regular expression that can be read off its structure, without an automaton.
+
+For example, `a[0-9]{2,4}` is three to five characters long, and has five positions written out.
+"""
 
 from __future__ import annotations
 
@@ -56,3 +59,17 @@ def measure(node: ir.Node) -> Measure | None:
         for ranges, count in part.positions.items():
             positions[ranges] = min(positions.get(ranges, 0) + count * copies, _LARGEST_COUNT)
     return Measure(shortest, longest, positions)
+
+
+def shortest_example(expression: ir.Node) -> str:
+    """A shortest string of a plain expression. It is no longer than the expression's size."""
+    match expression:
+        case ir.Literal(text):
+            return text
+        case ir.Chars(ranges):
+            return chr(ranges[0][0])
+        case ir.Repeat(item, least):
+            return shortest_example(item) * least if least else ""
+        case ir.Choice(items):
+            return min(map(shortest_example, items), key=len)
+    return "".join(map(shortest_example, ir.children(expression)))

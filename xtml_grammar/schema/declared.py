@@ -1,4 +1,8 @@
-"""Finds the keys that an object's applicators name, which count as declared."""
+"""Finds the keys that an object's applicators name, which count as declared.
+
+In `{"properties": {"a": {}}, "anyOf": [{"required": ["b"]}, {"required": ["c"]}]}`, all of `a`, `b`
+and `c` are declared, whichever branch a value takes.
+"""
 
 from __future__ import annotations
 
