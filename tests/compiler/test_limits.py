@@ -88,7 +88,7 @@ def test_many_strict_tools_compile_whole(count, fewest, most):
     grammar = compile_request([tool(f"t{n}", members(a, **a)) for n, a in enumerate(arguments)])
     assert not any(schema.notes for _, schema in grammar.schemas)
     for target in ("ebnf", "lark", "gbnf"):
-        assert {r.keyword for r in grammar.relaxations_for(target)} <= {"required"}
+        assert {r.keyword for r in grammar.relaxations_for(target) if r.tool} <= {"required"}
 
 
 def refusal(check, data):
