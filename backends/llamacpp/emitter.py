@@ -5,7 +5,8 @@ from __future__ import annotations
 
 from xtml_grammar import ir
 from xtml_grammar.compiler.target import Artifact, Context
-from xtml_grammar.lowering.pipeline import lower_text
+from xtml_grammar.lowering.pipeline import Draft, lower_text
+from xtml_grammar.lowering.text import PASSES, as_machine, fold_bounds
 from xtml_grammar.regular.barring import opening
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import character_class, escape
@@ -14,13 +15,26 @@ from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from ..rules import RuleWriter
 from ..rules.memo import Alternatives
 
+_MOST_COUNTED_STATES = 3
+
 
 def gbnf(root: ir.Node, context: Context) -> Artifact:
     return _Gbnf.write(root, context)
 
 
+def fold_beside_pattern(draft: Draft) -> Draft:
+    """Keeps a bounded pattern deterministic. llama.cpp follows every way to count it at once.
+
+    Before: `(ab|c)*`, at most 70 long. After: a machine for both.
+    """
+    machine = as_machine(draft).node if draft.bounds else None
+    is_small = not isinstance(machine, ir.Machine) or len(machine.states) <= _MOST_COUNTED_STATES
+    return draft if is_small else fold_bounds(draft)
+
+
 class _Gbnf(RuleWriter):
     JOINER = "-"
+    TEXT_PASSES = (fold_beside_pattern, *PASSES)
 
     def token(self, token: int) -> str:
         return f"<[{token}]>"

@@ -16,7 +16,7 @@ from xtml_grammar.lowering.members import REPEATS, any_one
 from xtml_grammar.lowering.pipeline import Lowered, loosenings
 from xtml_grammar.lowering.spelling import encode, is_number
 from xtml_grammar.regular.automaton import machine_of
-from xtml_grammar.regular.barring import holding, may_open_marker
+from xtml_grammar.regular.barring import may_open_marker
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter
 from xtml_grammar.tokenizer import Tokenizer
@@ -114,7 +114,10 @@ class _Lark(RuleWriter):
             elif part is not ir.ANY_TEXT:
                 conditions.append(spelled(part))
         if not self.context.spelled_markers and may_open_marker(language, format.markers):
-            conditions.append("~" + _regex(holding(format.markers)))
+            # Of any bytes, unlike any characters, llguidance sees at once that nothing escapes them.
+            rest = self.terminal("bytes", r"~/[^\s\S]/")
+            spellings = " | ".join(map(self.literal, format.markers))
+            conditions.append(f"~({rest} ({spellings}) {rest})")
         return conditions
 
     def budgeted(self, node: ir.Budgeted) -> Alternatives:

@@ -7,6 +7,7 @@ every copy of a free string costs a scan.
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import pairwise
 
 from xtml_grammar import ir, limits
 from xtml_grammar.compiler.target import Artifact, Context
@@ -116,6 +117,18 @@ def _shared_tails(options: tuple[ir.Node, ...]) -> ir.Node:
     return ir.choice(*(ir.sequence(ir.choice(*group), tail) for tail, group in heads.items()))
 
 
+def _separator_last(items: tuple[ir.Node, ...]) -> tuple[ir.Node, ...]:
+    """Lets a list's first item share its states with the others, as both copies then run at once.
+
+    Before: `item (, item)*`. After: `(item ,)* item`.
+    """
+    for at, (item, after) in enumerate(pairwise(items)):
+        match after:
+            case ir.Repeat(ir.Sequence((separator, again)), 0, None) if again is item:
+                return *items[:at], ir.repeat(ir.sequence(item, separator)), item, *items[at + 2 :]
+    return items
+
+
 class _Flattener:
     """Rewrites the IR as plain regular structure."""
 
@@ -139,7 +152,9 @@ class _Flattener:
     def rewrite(self, node: ir.Node, depth: int) -> ir.Node:
         match node:
             case ir.Sequence(items):
-                return ir.sequence(*(self.flat(item, depth) for item in items))
+                # Nested sequences stay nested: joined, they could double at each level.
+                flats = tuple(self.flat(item, depth) for item in _separator_last(items))
+                return ir.NOTHING if ir.NOTHING in flats else ir.Sequence(flats)
             case ir.Choice(items):
                 shared = _shared_tails(items)
                 options = shared.items if type(shared) is ir.Choice else (shared,)

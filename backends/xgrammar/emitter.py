@@ -51,7 +51,9 @@ class _Regex(RegexWriter):
 
 @bounded(512)
 def _regex(node: ir.Node) -> str:
-    return f"Regex({jsontext.quote(_Regex(Budget(MAX_SCHEMA_STEPS)).write(node))})"
+    # xgrammar makes a loop of `b{1,2}|b`, unless an empty group gives all matches one last state.
+    text = _Regex(Budget(MAX_SCHEMA_STEPS)).write(node) + "(?:)"
+    return f"Regex({jsontext.quote(text)})"
 
 
 class _Ebnf(RuleWriter):
