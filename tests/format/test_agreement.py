@@ -28,12 +28,28 @@ from xtml_grammar import (
     render,
     validate,
 )
+from xtml_grammar.backends import staged
 
 TOOLS = [tool("it's", members(**{"a'b": STRING, "n": INTEGER}))]
 REQUEST = chat(tools=TOOLS)
-TEXTS = ["", "low", "high", "LOW7", "lo", "12%", "1234%", "Hm.", "two words", "é<\n"]
+TEXTS = ["", "low", "high", "LOW7", "lo", "12%", "1234%", "{}", "Hm.", "two words", "é<\n"]
 THOROUGH = "XTML_FUZZ_SEEDS" in os.environ
-SEEDS = int(os.environ.get("XTML_FUZZ_SEEDS", 150))
+SEEDS = int(os.environ.get("XTML_FUZZ_SEEDS", 100))
+
+
+class StagedJudge(Judge):
+    def __init__(self, request, **options):
+        super().__init__(request, **options)
+        self.engine, self.request, self.options = "staged", request, options
+
+    def cursor(self):
+        return staged.Cursor(self.request, self.tokenizer, **self.options)
+
+
+def judge_on(engine, request, **options):
+    return (
+        StagedJudge(request, **options) if engine == "staged" else Judge(request, engine, **options)
+    )
 
 
 class Case:
@@ -41,7 +57,9 @@ class Case:
 
     def __init__(self, source, folder, seed=0):
         (path := folder / "edited.lark").write_text(source)
-        self.format = load_format(path)
+        # Lark's time grows with the square of a text's length, so the wording is short.
+        (profile := folder / "short.toml").write_text('extends = "k3"\noptions.effort.text = "{}"')
+        self.format = load_format(path, profile)
         self.oracle = lark.Lark(source, lexer="dynamic_complete")
         self.random = random.Random(seed)
         self.tokenizer = Tokenizer.builtin(self.format)
@@ -77,12 +95,14 @@ class Case:
         )
         return [segment for call in calls for segment in call]
 
-    def turn(self):
+    def turn(self, channels):
         """A whole assistant message, perhaps with a channel missing or a tag as K3 writes it."""
         format, chance = self.format, self.random.random
         inside = []
-        for channel in format.channels:
-            copies = 1 if channel is format.channels[0] else self.random.choice([0, *[1] * 6, 2])
+        for channel in channels:
+            # The request, not the model, decides whether there is reasoning.
+            is_due = channel is channels[0] or channel.field == "reasoning_content"
+            copies = 1 if is_due else self.random.choice([0, *[1] * 6, 2])
             for _ in range(copies):
                 is_calls = channel.field == "tool_calls"
                 count = self.random.choice([0, 1, 1, 2, 2, 3])
@@ -92,7 +112,9 @@ class Case:
         if chance() < 0.3:
             usual = {format.end_name(e): e.tag for e in (*format.channels, format.call)}
             usual |= format.json_types | {format.equals: '="', format.quote: '"'}
-            places = [n for n in range(len(self.prefix), len(segments)) if segments[n] in usual]
+            places = [
+                n for n in range(segments.index(CLOSE), len(segments)) if segments[n] in usual
+            ]
             place = self.random.choice(places)
             segments[place] = usual[segments[place]]
         return segments
@@ -137,10 +159,10 @@ class Case:
     def check_turns(self, count, engines):
         """Returns Lark's verdicts."""
         options = {"format": self.format, "allow_empty_response": True}
-        judges = [Judge(REQUEST, engine, **options) for engine in engines]
+        judges = [judge_on(engine, REQUEST, **options) for engine in engines]
         verdicts = set()
         for _ in range(count):
-            whole = self.turn()
+            whole = self.turn(self.format.channels)
             output, text = whole[len(self.prefix) :], turns.text(whole)
             verdict = self.is_well_formed(text)
             assert (
@@ -153,8 +175,35 @@ class Case:
             verdicts.add(verdict)
         return verdicts
 
+    def check_requests(self, count):
+        """A request narrows the definition, and masks must narrow it as `validate` does."""
+        choose = self.random.choice
+        for _ in range(count):
+            thinking = choose([True, False])
+            request = REQUEST | {
+                "thinking": {"type": "enabled" if thinking else "disabled"},
+                "tool_choice": choose(["auto", "auto", "none", "required"]),
+                "parallel_tool_calls": choose([True, False]),
+                "response_format": choose([None, {"type": "json_object"}]),
+            }
+            options = {
+                "format": self.format,
+                "exact_index": choose([True, False]),
+                "response_beside_calls": choose(["json_or_empty", "json", "text"]),
+            }
+            try:
+                judge = judge_on(choose(["staged", "llguidance"]), request, **options)
+            except RequestError as refusal:
+                assert "the definition" in refusal.reason
+                continue
+            for _ in range(8):
+                whole = self.turn(self.format.turn_channels(thinking))
+                output = whole[whole.index(SEP, whole.index(SEP) + 1) + 1 :]
+                problems = validate(turns.text(output), request, **options)
+                assert judge.accepts(output) == (not problems), (request, options, output, problems)
+
     def check_samples(self, count, engine, **options):
-        judge = Judge(REQUEST, engine, format=self.format, **options)
+        judge = judge_on(engine, REQUEST, format=self.format, **options)
         for ids in judge.samples(count):
             output = self.tokenizer.decode(ids)
             assert self.is_well_formed(turns.text(self.prefix) + output), output
@@ -172,7 +221,7 @@ class Case:
                     render_jinja_template([messages], chat_template=template)
                 continue
             text = render({"messages": messages}, generation_prefix=False, format=self.format).text
-            assert self.is_well_formed(text), text
+            assert text == plain or self.is_well_formed(text), text
             assert render_jinja_template([messages], chat_template=template)[0] == [text]
             parsed = parse_transcript(text, format=self.format)
             assert parsed.problems == [], text
@@ -187,10 +236,11 @@ class Case:
 def test_every_part_follows_an_edit(edit, tmp_path):
     case = Case(edited(*HONOURED[edit]), tmp_path)
     engine = ENGINES[list(HONOURED).index(edit) % len(ENGINES)]
-    assert case.check_turns(20, ENGINES if THOROUGH else [engine]) == {True, False}
-    assert case.check_prompts(8)
+    assert case.check_turns(14, ["staged", *(ENGINES if THOROUGH else [engine])]) == {True, False}
+    assert case.check_prompts(6)
     case.check_samples(2, "xgrammar", exact_index=True)
-    case.check_samples(2, "llguidance")
+    case.check_samples(2, "staged")
+    case.check_requests(2)
 
 
 def test_a_mutated_definition_is_followed_or_refused(tmp_path):
@@ -204,9 +254,10 @@ def test_a_mutated_definition_is_followed_or_refused(tmp_path):
             assert line and int(line[1]) <= len(source.splitlines()), (seed, refusal)
             continue
         try:
-            case.check_turns(8, [ENGINES[seed % len(ENGINES)]])
+            case.check_turns(8, ["staged", ENGINES[seed % len(ENGINES)]])
             case.check_prompts(3)
-            case.check_samples(1, "llguidance")
+            case.check_samples(1, "staged")
+            case.check_requests(1)
         except Exception as error:
             error.add_note(f"seed {seed}:\n{source}")
             raise

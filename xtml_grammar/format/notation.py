@@ -188,7 +188,10 @@ class Notation:
         if kind in ("literal", "range"):
             return self._read_literal(owner, tree)
         if kind in ("expr", "maybe", "alias"):
-            item, (suffix, *counts) = self._read(owner, tree.children[0]), tree.children[1:] or ["?"]
+            item, (suffix, *counts) = (
+                self._read(owner, tree.children[0]),
+                tree.children[1:] or ["?"],
+            )
             if kind == "alias":
                 return item
             if suffix != "~":
@@ -209,7 +212,9 @@ class Notation:
             pattern = getattr(PrepareLiterals(), tree.data)(*tree.children).children[0]
         except (LarkError, AssertionError) as error:
             allowed = 'strings that are not empty, regular expressions, and ranges such as "a".."z"'
-            self.refuse(owner, f"Lark can't read {' '.join(tree.children)} ({error}); it takes {allowed}")
+            self.refuse(
+                owner, f"Lark can't read {' '.join(tree.children)} ({error}); it takes {allowed}"
+            )
         flags = "".join(sorted(pattern.flags))
         if pattern.type == "re":
             return Pattern(pattern.value, flags)
