@@ -88,6 +88,7 @@ REFUSED = [
     ("syntax", "missing", ("call+", "missing+")),
     ("syntax", "template arguments", ('SEP value close{"json"}', 'SEP value{"json"}')),
     ("syntax", "not defined", ("KEY:    QUOTED", "KEY: UNKNOWN")),
+    ("syntax", "notation", ('| "&quot;")', '|? "&quot;")')),
     ("syntax", "more than once", "key: KEY"),
     ("syntax", "%import", '%ignore " "'),
     ("syntax", "%import", "%extend value: KEY"),

@@ -60,6 +60,14 @@ def test_the_first_releases_added_channel_still_loads():
     assert Judge(chat(), format=format).accepts(output)
 
 
+@pytest.mark.parametrize(
+    ("body", "field"), [("summary", "summary"), ("summary?", "summary"), ('("-" summary)', "notes")]
+)
+def test_a_single_rule_names_a_channels_field(body, field, load):
+    format = load(*notes(body), "summary: TEXT")
+    assert parse("<|open|>notes<|sep|>-x", format=format).message[field] == "-x"
+
+
 def test_a_file_as_an_editor_saves_it(tmp_path):
     (path := tmp_path / "saved.lark").write_bytes(
         b"\xef\xbb\xbf" + SOURCE.rstrip().replace("\n", "\r\n").encode()

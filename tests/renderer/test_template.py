@@ -90,6 +90,11 @@ def test_transformers_marks_the_renderers_mask(last_turn_only, tokenizer):
     assert theirs.apply_chat_template(messages, tokenize=False, **fields) == ours.text
 
 
+def test_a_legacy_call():
+    request = {"messages": [{"role": "assistant", "function_call": {"name": "f", "arguments": {}}}]}
+    assert under_transformers(request) == render(request).text
+
+
 def test_servers_own_switch_for_thinking():
     switch = {"enable_thinking": False}
     assert under_transformers(chat(**switch)) == render(chat(chat_template_kwargs=switch)).text

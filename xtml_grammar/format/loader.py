@@ -171,8 +171,11 @@ class _Reader:
     def channel(self, rule: str, is_optional: bool) -> Channel:
         element, inside = read_element(self.notation, rule, ("",))
         field, owner = _USUAL_FIELDS.get(rule, rule), rule
-        if isinstance(inside, Name) and inside.name.islower() and inside != Name("call"):
-            field = owner = inside.name
+        match inside:
+            case Name("call") | Repeated(Name("call" | "tool_calls")):
+                pass
+            case Name(name) | Repeated(Name(name), 0, 1) if name.islower():
+                field = owner = name
         if field == CALLS:
             self.call_count = self.count_calls(
                 self.notation[owner] if owner != rule else inside, owner

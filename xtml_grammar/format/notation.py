@@ -120,6 +120,14 @@ class Notation:
             self._expressions = {name: self._read(name, tree) for name, tree in trees.items()}
         except (LarkError, OSError, AssertionError, RecursionError) as error:
             raise DefinitionError("syntax", self._located(str(error))) from None
+        except TypeError as error:
+            # Lark fails while it words some syntax errors. The earliest error knows its place.
+            cause: BaseException = error
+            line = 1
+            while cause.__context__:
+                cause = cause.__context__
+                line = getattr(cause, "line", line)
+            raise DefinitionError("syntax", f"line {line}: this is not Lark's notation") from None
         self.parameters = {str(name): tuple(map(str, p)) for name, p, _, _ in grammar.rule_defs}
 
     def __contains__(self, name: str) -> bool:
