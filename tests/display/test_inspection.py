@@ -1,11 +1,13 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests import data
 from tests.display.pages import Page
 from tests.turns import INTEGER, STRING, answer_request, chat, members, tool
-from xtml_grammar import SetupError, render
+from xtml_grammar import RequestError, SetupError, render
 from xtml_grammar.cli.main import main
 from xtml_grammar.inspection import ENGINES, inspect_tools
 
@@ -81,6 +83,24 @@ def test_a_tool_that_one_engine_refuses_hides_nothing():
     assert not found.uncallable
 
 
+def test_a_broken_reference_is_a_note_beside_sound_tools_and_a_fault_alone():
+    broken = tool("broken", members(a={"$ref": "#/$defs/missing"}))
+    beside = inspect_tools([broken, PLAIN], engines=["llguidance"])
+    assert not beside.uncallable and "Correct" in note_on(beside, "$ref").advice
+    assert "leads nowhere" in inspect_tools([broken]).uncallable[0].fault
+
+
+def test_it_works_with_no_engine_installed():
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["xgrammar", "llguidance", "outlines", "outlines_core"]))
+from xtml_grammar import inspect_tools
+print(inspect_tools([{PLAIN}]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "Not asked: staged" in done.stdout and "plain" in done.stdout, done.stderr
+
+
 def test_strict_false_and_the_answer_are_noted():
     request = answer_request(
         members(tags=UNIQUE), tools=[tool("f", members(a=INTEGER), strict=False)]
@@ -95,6 +115,11 @@ def test_strict_false_and_the_answer_are_noted():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(SetupError, match=next(iter(settings))):
         inspect_tools([PLAIN], **settings)
+
+
+def test_a_request_without_tools_is_refused():
+    with pytest.raises(RequestError, match="none to inspect"):
+        inspect_tools(chat())
 
 
 def test_users_text_stays_text():

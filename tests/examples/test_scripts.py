@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -23,9 +24,9 @@ def run(*arguments, **variables):
 
 
 def test_a_small_model_writes_valid_calls_only_under_a_grammar():
-    free, *constrained = run(EXAMPLES / "small_model.py")
+    free, *constrained = run(EXAMPLES / "small_model.py", OMP_NUM_THREADS="1")
     assert free["problems"] and not free["calls"]
-    assert [row["engine"] for row in constrained] == ["xgrammar", "outlines"]
+    assert [row["run"] for row in constrained] == ["transformers", "outlines"]
     for row in constrained:
         assert (row["problems"], [made["name"] for made in row["calls"]]) == ([], ["get_forecast"])
 
@@ -66,6 +67,7 @@ def test_notebooks_run_offline_and_are_saved_with_their_outputs(path, monkeypatc
     notebook = nbformat.read(path, 4)
     saved = kinds(notebook)
     assert "stderr" not in path.read_text()
+    assert not re.search(r"/(home|root|tmp|work|Users)/", path.read_text())
     nbclient.NotebookClient(
         notebook, timeout=120, resources={"metadata": {"path": EXAMPLES}}
     ).execute()

@@ -6,6 +6,7 @@ from __future__ import annotations
 NOT_STRICT = "is false, so any arguments are allowed"
 REFUSED_ALONE = "the engine refuses it, even alone"
 REFUSED_TOGETHER = "the engine takes each tool alone, but refuses them together"
+SLOW_INDEX = "their index would take over a minute to build, which is refused by default"
 
 _HARMLESS = "Nothing, unless values must hold such text."
 _STAGED = "Or use the staged matcher."
@@ -15,6 +16,7 @@ _BY_REASON = {
     NOT_STRICT: "Leave `strict` out, or set it to true.",
     REFUSED_ALONE: f"Split the tool, or flatten its nested and recursive values. {_STAGED}",
     REFUSED_TOGETHER: f"Offer fewer tools at once, or narrow them in `tool_choice`. {_STAGED}",
+    SLOW_INDEX: f'Offer fewer tools at once, or use `kind="cfg"`. {_STAGED}',
     "is ignored": "Correct the keyword as the note says, or remove it.",
     "a provider runs": "Declare it as a function tool, and run it yourself.",
     "too many to track": f"Split the tool, or group related arguments into objects. {_STAGED}",

@@ -60,7 +60,9 @@ class Inspection:
     is_estimate: bool
     # Those that admit invalid output first, and among them those on the most engines.
     notes: list[Note]
+    # The engines that were asked, and why any other could not be.
     engines: tuple[str, ...]
+    skipped: dict[str, str]
 
     @property
     def uncallable(self) -> list[ToolReport]:
@@ -130,10 +132,10 @@ class Inspection:
 
     def _summary(self) -> str:
         tools = "1 tool takes" if len(self.tools) == 1 else f"{len(self.tools):,} tools take"
-        if not self.is_estimate:
-            return f"{tools} {self.tokens:,} tokens of the prompt."
-        advice = "Give a tokenizer for exact counts."
-        return f"{tools} about {self.tokens:,} tokens of the prompt. {advice}"
+        sentences = [f"{tools} {'about ' * self.is_estimate}{self.tokens:,} tokens of the prompt."]
+        sentences += ["Give a tokenizer for exact counts."] * self.is_estimate
+        sentences += (f"Not asked: {engine}: {why}." for engine, why in self.skipped.items())
+        return " ".join(sentences)
 
     def _status(self, tool: ToolReport) -> str:
         if tool.fault:

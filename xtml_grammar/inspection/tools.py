@@ -14,19 +14,26 @@ from typing import Any
 from xtml_grammar import ir
 from xtml_grammar.backends import staged
 from xtml_grammar.backends.outlines.emitter import private_regex
+from xtml_grammar.backends.outlines.engine import estimated_seconds
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.schemas import settings_of
 from xtml_grammar.compiler.target import Emitter
 from xtml_grammar.compiler.tools import compile_tool
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
-from xtml_grammar.grammar import compile_request
-from xtml_grammar.inspection.advice import NOT_STRICT, REFUSED_ALONE, REFUSED_TOGETHER, advice_on
+from xtml_grammar.grammar import Grammar, compile_request
+from xtml_grammar.inspection.advice import (
+    NOT_STRICT,
+    REFUSED_ALONE,
+    REFUSED_TOGETHER,
+    SLOW_INDEX,
+    advice_on,
+)
 from xtml_grammar.inspection.costs import tool_costs
 from xtml_grammar.inspection.report import Inspection, Note, Place, ToolReport
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Relaxation
-from xtml_grammar.request import Request, Tool, read_request
+from xtml_grammar.request import Request, read_request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 _TARGETS: dict[str, str | Emitter] = {
@@ -36,6 +43,7 @@ _TARGETS: dict[str, str | Emitter] = {
     "llama.cpp": "gbnf",
 }
 ENGINES = ("staged", *_TARGETS)
+_MINUTE = 60
 
 
 def inspect_tools(
@@ -53,18 +61,25 @@ def inspect_tools(
     chosen, checked = Options.read(options), read_request(request, format)
     if chosen.exact:
         raise SetupError("exact", "would stop at the first note; read the notes' effects instead")
+    if not (checked.tools or checked.server_tools or checked.answer):
+        raise RequestError("tools", "there are none to inspect")
     tokenizer = None if tokenizer is None else read_tokenizer(tokenizer, checked.format)
-    asked = _read_engines(engines)
-    spelled = chosen.spelled_markers and tokenizer is not None
-    faults = {name: _fault(t, checked.format, chosen, spelled) for name, t in checked.tools.items()}
+    faults = _faults(checked, chosen, chosen.spelled_markers and tokenizer is not None)
     usable = tuple(name for name, fault in faults.items() if not fault)
     together = replace(checked, tool_choice="auto", named_tool=None, allowed_tools=usable)
     loose = [name for name in usable if chosen.strict is None and not checked.tools[name].strict]
     unchecked = [Relaxation(name, "", "strict", NOT_STRICT, ADMITS) for name in loose]
-    found = {}
-    for engine in asked:
+    found, skipped = {}, {}
+    for engine in _read_engines(engines):
         relaxations = partial(_relaxations, engine, tokenizer, options)
-        found[engine] = [*unchecked, *_together_or_alone(relaxations, together)]
+        try:
+            found[engine] = [*unchecked, *_together_or_alone(relaxations, together)]
+        except SetupError as error:
+            # Only the staged matcher needs an engine installed.
+            if engine in _TARGETS or engines is not None:
+                raise
+            skipped[engine] = error.reason
+    asked = tuple(found)
     inexact = {e: {r.tool for r in found[e] if _leaves_inexact(r)} for e in asked}
     costs, total = tool_costs(checked, tokenizer)
     tools = [
@@ -72,7 +87,7 @@ def inspect_tools(
         for name, fault in faults.items()
     ]
     tools.sort(key=lambda tool: -tool.tokens)
-    return Inspection(tools, total, tokenizer is None, _notes(found), asked)
+    return Inspection(tools, total, tokenizer is None, _notes(found), asked, skipped)
 
 
 def _leaves_inexact(relaxation: Relaxation) -> bool:
@@ -86,17 +101,27 @@ def _read_engines(engines: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(name for name in ENGINES if name in names)
 
 
-def _fault(tool: Tool, format: Format, options: Options, spelled: bool) -> str | None:
-    envelope = envelope_of(format)
-    if envelope.spells_marker(tool.name) and not spelled:
-        return "its name spells a marker"
-    try:
-        compiled = compile_tool(
-            tool, options.strict, settings_of(format, options), envelope, spelled
-        )
-    except RequestError as error:
-        return f"a request that offers it is refused: {error.field}: {error.reason}"
-    return f"no arguments fit its schema: {compiled.why}" if compiled.node is ir.NOTHING else None
+def _faults(request: Request, options: Options, spelled: bool) -> dict[str, str | None]:
+    """For each tool, why it can't be called."""
+    envelope, settings = envelope_of(request.format), settings_of(request.format, options)
+    faults: dict[str, str | None] = {}
+    broken_references = {}
+    for name, tool in request.tools.items():
+        try:
+            compiled = compile_tool(tool, options.strict, settings, envelope, spelled)
+        except RequestError as error:
+            faults[name] = f"a request that offers it is refused: {error.field}: {error.reason}"
+            continue
+        if envelope.spells_marker(name) and not spelled:
+            faults[name] = "its name spells a marker"
+        elif compiled.node is ir.NOTHING:
+            faults[name] = f"no arguments fit its schema: {compiled.why}"
+        else:
+            faults[name], broken_references[name] = None, compiled.fault
+    if all(broken_references.values()):
+        refused = "a request is refused if all its tools have such a fault"
+        faults |= {name: f"{fault}; {refused}" for name, fault in broken_references.items()}
+    return faults
 
 
 def _relaxations(
@@ -104,9 +129,17 @@ def _relaxations(
 ) -> list[Relaxation]:
     if engine in _TARGETS:
         grammar = compile_request(request, tokenizer=tokenizer, **options)
-        return grammar.relaxations_for(_TARGETS[engine])
+        found = grammar.relaxations_for(_TARGETS[engine])
+        return found + (_slow_index(grammar, tokenizer) if engine == "outlines" else [])
     tokenizer = tokenizer or Tokenizer.builtin(request.format)
     return staged.matcher(request, tokenizer, **options).relaxations
+
+
+def _slow_index(grammar: Grammar, tokenizer: Tokenizer | None) -> list[Relaxation]:
+    """The time that outlines takes grows with the vocabulary, so it needs a tokenizer to tell."""
+    if tokenizer and estimated_seconds(grammar, tokenizer) > _MINUTE:
+        return [Relaxation(None, "", "tools", SLOW_INDEX, BLOCKS)]
+    return []
 
 
 def _together_or_alone(
