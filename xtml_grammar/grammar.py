@@ -111,13 +111,15 @@ class Grammar:
         return grammar_html(self._outline())
 
     def _outline(self) -> list[Section]:
-        from xtml_grammar.display.outline import Turn, outline
+        from xtml_grammar.display.outline import TurnGrammar, outline
 
         format, numbered = self.context.format, self.options.exact_index
         anything = [any_json(format.markers, indented) for indented in (False, True)]
         tags = envelope_of(format)
         return outline(
-            Turn(self.request, self.root, tags, self.schemas, self._turn.notes, numbered, anything)
+            TurnGrammar(
+                self.request, self.root, tags, self.schemas, self._turn.notes, numbered, anything
+            )
         )
 
 

@@ -1,1 +1,1 @@
-"""HTML for notebooks. All text is escaped."""
+"""Grammars and turns for people: as EBNF, and as HTML for notebooks. Users' text is escaped."""

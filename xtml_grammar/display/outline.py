@@ -63,7 +63,7 @@ class Tags(Protocol):
     def index(self, number: ir.Node) -> ir.Node: ...
 
 
-class Turn(NamedTuple):
+class TurnGrammar(NamedTuple):
     request: Request
     root: ir.Node
     tags: Tags
@@ -76,7 +76,7 @@ class Turn(NamedTuple):
     any_json: Sequence[ir.Node]
 
 
-def outline(turn: Turn) -> list[Section]:
+def outline(turn: TurnGrammar) -> list[Section]:
     """The turn first, then the answer and each tool, then the rules for their tags."""
     answer = next((schema for tool, schema in turn.schemas if tool is None), None)
     reader = _TurnReader(answer, turn)
@@ -97,7 +97,7 @@ def outline(turn: Turn) -> list[Section]:
 
 
 class _TurnReader(ValueReader):
-    def __init__(self, answer: Compiled | None, turn: Turn) -> None:
+    def __init__(self, answer: Compiled | None, turn: TurnGrammar) -> None:
         super().__init__(answer, turn.any_json)
         self._markers = turn.tags.format.markers
         self._call_start = parts_of(turn.tags.call_start)[0]
@@ -139,7 +139,7 @@ class _TurnReader(ValueReader):
 
 
 class _ToolReader(ValueReader):
-    def __init__(self, tool: str, schema: Compiled, turn: Turn) -> None:
+    def __init__(self, tool: str, schema: Compiled, turn: TurnGrammar) -> None:
         super().__init__(schema, turn.any_json)
         self._tool = turn.request.tools[tool]
         self._schema = schema
@@ -210,7 +210,7 @@ def _between(node: ir.Node, start: ir.Node, end: ir.Node = ir.EMPTY) -> ir.Node 
     return ir.sequence(*parts[len(first) : stop])
 
 
-def _tag_rules(turn: Turn) -> list[Production]:
+def _tag_rules(turn: TurnGrammar) -> list[Production]:
     tags, reader = turn.tags, ValueReader(None, ()).verbatim()
 
     def filled(*parts: ir.Node) -> Expression:
