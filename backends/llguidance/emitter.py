@@ -25,6 +25,7 @@ from ..rules.memo import Alternatives
 from ..rules.writer import WIDTHS, RuleWriter
 from .rewriting import narrowed, shortcuts
 
+NEEDS_GUARD = "// Its matcher bars the markers.\n"
 _PARAMETER_BITS = 64
 _MOST_WRITTEN_OUT = 2
 # llguidance panics at 65,535 symbols. Each rule is one, and so is each mention of a token's id.
@@ -33,10 +34,22 @@ _CHARACTERS_PER_MENTION = len("<[1]> ")
 
 
 def lark(root: ir.Node, context: Context) -> Artifact:
+    return _write(root, context, _Lark, _LarkByDigit)
+
+
+def guarded_lark(root: ir.Node, context: Context) -> Artifact:
+    """For one value. If its text begins with `NEEDS_GUARD`, it is for a `guard.Guarded` matcher."""
+    if context.spelled_markers:
+        return lark(root, context)
+    text, losses = _write(root, context, _GuardedLark, _GuardedLarkByDigit)
+    return Artifact(NEEDS_GUARD + text, losses)
+
+
+def _write(root: ir.Node, context: Context, usual: type[_Lark], by_digit: type[_Lark]) -> Artifact:
     try:
-        return _Lark.write(root, context)
+        return usual.write(root, context)
     except _NoTerminal:
-        return _LarkByDigit.write(root, context)
+        return by_digit.write(root, context)
 
 
 class _NoTerminal(Exception):
@@ -46,6 +59,7 @@ class _NoTerminal(Exception):
 class _Lark(RuleWriter):
     ROOT = "start"
     DEFINES = ":"
+    IS_GUARDED = False
 
     def fits_engine(self, rules: int, characters: int) -> bool:
         mentions = characters // _CHARACTERS_PER_MENTION if self.width == WIDTHS[0] else 0
@@ -91,10 +105,16 @@ class _Lark(RuleWriter):
             except (TooComplex, RecursionError):
                 continue
             self.lowered(node, Lowered(ir.EMPTY, losses, budget.spent))
-            quick = [] if self.context.spelled_markers else shortcuts(text, self.context.format)
+            quick = shortcuts(text, self.context.format) if self.bars_markers(text) else []
             bodies = [" & ".join(conditions), *map(_regex, quick)]
             return tuple(self.terminal("text", body) for body in bodies)
         raise AssertionError("free text always has a terminal")
+
+    def bars_markers(self, text: ir.Text) -> bool:
+        # A pattern may force a marker's last character, so a guard could leave it a dead end.
+        if self.context.spelled_markers or (self.IS_GUARDED and text.language is ir.ANY_TEXT):
+            return False
+        return may_open_marker(text.language, self.context.format.markers)
 
     def conditions(self, text: ir.Text, budget: Budget) -> list[str]:
         format = self.context.format
@@ -113,8 +133,8 @@ class _Lark(RuleWriter):
                 conditions += [spelled(ir.ANY_TEXT, True), "~" + spelled(part.item, True)]
             elif part is not ir.ANY_TEXT:
                 conditions.append(spelled(part))
-        if not self.context.spelled_markers and may_open_marker(language, format.markers):
-            # Of any bytes, unlike any characters, llguidance sees at once that nothing escapes them.
+        if self.bars_markers(text):
+            # With any bytes, unlike any characters, llguidance sees at once that a marker is final.
             rest = self.terminal("bytes", r"~/[^\s\S]/")
             spellings = " | ".join(map(self.literal, format.markers))
             conditions.append(f"~({rest} ({spellings}) {rest})")
@@ -176,6 +196,14 @@ class _LarkByDigit(_Lark):
             return super().lexeme(node)
         except _NoTerminal:
             return self.alternatives(node.body)
+
+
+class _GuardedLark(_Lark):
+    IS_GUARDED = True
+
+
+class _GuardedLarkByDigit(_LarkByDigit):
+    IS_GUARDED = True
 
 
 @owned(bounded(1))
