@@ -1,33 +1,13 @@
 import pytest
 
 from tests.data import DATA, json_lines, needs
-from tests.turns import INTEGER, OPEN, TOOLS, answer_format, members, tool
+from tests.renderer.conversations import AGENT, calling
+from tests.turns import OPEN, TOOLS
 from xtml_grammar import parse_transcript, render, validate_transcript
 
-
-def calling(*calls):
-    functions = [{"name": name, "arguments": arguments} for name, arguments in calls]
-    entries = [{"id": f"c{n}", "type": "function", "function": f} for n, f in enumerate(functions)]
-    return {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": entries}
-
-
-LATE = {"role": "system", "tools": [tool("late", members())]}
-REQUEST = {
-    "tools": TOOLS,
-    "tool_choice": "required",
-    "response_format": answer_format(members(n=INTEGER)),
-    "messages": [
-        {"role": "system", "content": "Be brief."},
-        {"role": "user", "name": 'A"nn', "content": f"What is {OPEN}?"},
-        LATE,
-        calling(("find", '{"query": "cats", "limit": 1}'), ("late", "")),
-        {"role": "tool", "tool_call_id": "c1", "content": "two"},
-        {"role": "tool", "tool_call_id": "c0", "content": "one"},
-        {"role": "assistant", "content": "Done."},
-        {"role": "user", "content": "Again."},
-        calling(("now", "")),
-    ],
-}
+LATE = AGENT["messages"][2]
+AGAIN = [{"role": "user", "content": "Again."}, calling(("now", ""))]
+REQUEST = AGENT | {"messages": [*AGENT["messages"], *AGAIN]}
 
 
 @pytest.mark.parametrize("thinking", ["enabled", "disabled"])

@@ -6,9 +6,8 @@ import pytest
 
 from tests.renderer.conversations import AGENT, calling, result
 from tests.turns import END, TOOLS, call, chat, element, end, ids, start, text, turn
-from xtml_grammar import RequestError, SetupError, parse, render
+from xtml_grammar import RequestError, SetupError, extend_ids, parse, render
 from xtml_grammar.cli.main import main
-from xtml_grammar.renderer.rollout import extend_ids
 
 
 def said(content, **more):
