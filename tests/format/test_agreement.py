@@ -192,7 +192,7 @@ class Case:
                 "response_beside_calls": choose(["json_or_empty", "json", "text"]),
             }
             try:
-                judge = judge_on(choose(["staged", "llguidance"]), request, **options)
+                judge = judge_on(choose(["staged", "xgrammar"]), request, **options)
             except RequestError as refusal:
                 assert "the definition" in refusal.reason
                 continue
