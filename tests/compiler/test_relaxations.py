@@ -186,3 +186,14 @@ def test_threads_get_the_same_grammar():
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(emitted, sorted(range(64), key=lambda n: n % 8)))) == 8
+
+
+def test_a_bare_argument_is_placed_whatever_was_compiled_before():
+    places = [
+        compile_request([tool("f", members(**{key: STRING}))]).schemas[0][1].sites.values()
+        for key in ("first", "second")
+    ]
+    assert [[pointer for sites in found for pointer, _ in sites] for found in places] == [
+        ["/properties/first", ""],
+        ["/properties/second", ""],
+    ]

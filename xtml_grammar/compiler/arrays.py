@@ -50,7 +50,7 @@ def array_items(shape: Array, values: Values, pointer: str) -> ir.Node:
             loss = Loss("contains", "takes too many states to count", ADMITS)
             shape = shape._replace(contains=shape.contains[:-1])
         values.record.lose(loss, pointer, shape.origins)
-    return _positional(shape, values)
+    return _positional(shape, values, pointer)
 
 
 def _trimmed(shape: Array, values: Values) -> Array:
@@ -62,7 +62,7 @@ def _trimmed(shape: Array, values: Values) -> Array:
     return shape._replace(unique=False) if shape.most in (0, 1) else shape
 
 
-def _positional(shape: Array, values: Values) -> ir.Node:
+def _positional(shape: Array, values: Values, pointer: str) -> ir.Node:
     least, most = shape.least, shape.most
     if most is not None and most < least:
         return ir.NOTHING
@@ -74,6 +74,8 @@ def _positional(shape: Array, values: Values) -> ir.Node:
         ir.NOTHING if left == 0 else ir.sequence(values.punctuation.comma, values.node(shape.rest))
     )
     tail = ir.repeat(item, max(least - len(head), 0), left)
+    if isinstance(tail, ir.Repeat) and (tail.least or tail.most is not None):
+        values.record.mark(tail, pointer, shape.origins)
     labels = [head[0], *(ir.sequence(values.punctuation.comma, item) for item in head[1:])]
     labels[-1] = ir.sequence(labels[-1], tail)
     if len(labels) == 1:
