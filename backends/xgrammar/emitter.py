@@ -22,6 +22,7 @@ from .passes import PASSES
 
 # Each state takes xgrammar time in proportion to the number of rules: this is about 20 seconds.
 _MOST_RULES_TIMES_CHARACTERS = 4 * 10**10
+_LONGEST_LITERAL = 128
 _SURROGATES = ((0xD800, 0xDFFF),)
 _THREE_BYTES = ((0x800, 0xFFFF),)
 _AFTER_PUNCTUATION = ir.sequence(
@@ -66,6 +67,13 @@ class _Ebnf(RuleWriter):
         return f"Token({token})"
 
     def literal(self, text: str) -> str:
+        if len(text) <= _LONGEST_LITERAL:
+            return self.quoted(text)
+        # xgrammar merges what alternatives share, one character in each pass over a whole rule.
+        rest = self.define("rest", (self.quoted(text[_LONGEST_LITERAL // 4 :]),))
+        return f"{self.quoted(text[: _LONGEST_LITERAL // 4])} {rest}"
+
+    def quoted(self, text: str) -> str:
         # The lexer cuts a string short at a NUL, even an escaped one.
         return f" {character_class(((0, 0),))} ".join(map(jsontext.quote, text.split("\0")))
 

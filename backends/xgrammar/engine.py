@@ -67,10 +67,13 @@ class Cursor:
     def __init__(self, request: Any, tokenizer: Tokenizer, **options: Any) -> None:
         self._matcher = matcher(request, tokenizer, **options)
         self._mask = require("xgrammar", "xgrammar").allocate_token_bitmask(1, tokenizer.vocab_size)
+        self._last_word = 2 ** (tokenizer.vocab_size % 32 or 32) - 1
 
     def bitmask(self) -> bytes:
         self._matcher.fill_next_token_bitmask(self._mask)
-        return bytes(self._mask.numpy())
+        words = self._mask.numpy()
+        words.view("uint32")[0, -1] &= self._last_word  # xgrammar may set bits past the vocabulary
+        return bytes(words)
 
     def accept(self, token: int) -> bool:
         return bool(self._matcher.accept_token(token))

@@ -11,7 +11,7 @@ from tests import turns
 from tests.data import generated_tokenizer
 from tests.turns import call, members, tool_request, turn
 from xtml_grammar import SetupError, validate
-from xtml_grammar.backends import outlines, xgrammar
+from xtml_grammar.backends import outlines, staged, xgrammar
 
 TOKENIZER = generated_tokenizer()
 _, CLOSE, _, STOP = TOKENIZER.marker_ids()
@@ -23,6 +23,7 @@ REQUEST = tool_request(
 # It holds two calls, so prompt lookup finds drafts that fit and drafts that don't.
 PROMPT = turns.ids(turn(call("f", {"a": 7, "b": "x"}), call("f", {"c": 1})), TOKENIZER)[:-1]
 KINDS = {
+    "staged": lambda **options: staged.logits_processor(REQUEST, TOKENIZER, **options),
     "xgrammar": lambda **options: xgrammar.logits_processor(REQUEST, TOKENIZER, **options),
     "regex": lambda **options: outlines.logits_processor(REQUEST, TOKENIZER, **options),
     "cfg": lambda **options: outlines.logits_processor(REQUEST, TOKENIZER, kind="cfg", **options),

@@ -1,0 +1,125 @@
+"""Requests that run into llguidance's lexer or its limits. Its default limits hold here."""
+
+import itertools
+import random
+import re
+
+import llguidance
+import pytest
+
+from tests import turns
+from tests.backends.masks import ORDINARY, TOKENIZER
+from tests.engines import Judge, ValueJudge
+from tests.turns import (
+    INTEGER,
+    STRING,
+    answer_request,
+    call,
+    chat,
+    dump,
+    members,
+    tool,
+    tool_request,
+    turn,
+)
+from xtml_grammar import compile_request, ir
+from xtml_grammar.backends import llguidance as backend
+from xtml_grammar.backends.llguidance.emitter import guarded_lark, lark
+from xtml_grammar.backends.llguidance.engine import matcher_for
+from xtml_grammar.backends.llguidance.guard import Guarded
+from xtml_grammar.backends.sampling import allowed_tokens, is_allowed
+
+STOP = TOKENIZER.marker_ids()[-1]
+WORDS = [text for token in ORDINARY if re.fullmatch(r" ?[\w-]+", text := TOKENIZER.decode([token]))]
+
+
+def follows(request, output, tokenizer=TOKENIZER):
+    text = compile_request(request, tokenizer=tokenizer).emit("lark")
+    vocabulary = backend.engine_tokenizer(tokenizer, tokenizer.marker_ids()[-1])
+    matcher = llguidance.LLMatcher(vocabulary, text, log_level=0)
+    ids = turns.ids(output, tokenizer)
+    fits = all(is_allowed(matcher.compute_bitmask(), t) and matcher.consume_token(t) for t in ids)
+    assert not matcher.is_error(), matcher.get_error()[:200]
+    return fits
+
+
+@pytest.mark.parametrize("most", [1, 2, 3])
+@pytest.mark.parametrize("required", ["", "a", "ab"])
+def test_optional_members_leave_room_for_required_ones(required, most):
+    most = max(most, len(required))
+    schema = members(required, **dict.fromkeys("abcd", INTEGER)) | {"maxProperties": most}
+    judge = Judge(answer_request(schema), "llguidance")
+    for keys in (p for size in range(4) for p in itertools.permutations("abcd", size)):
+        text, needed = dump(dict.fromkeys(keys, 1)), len({*keys, *required})
+        ids = turns.ids(turn(response=text), judge.tokenizer)
+        assert judge.accepts_ids(ids) == (needed == len(keys) <= most), keys
+        # Without its end, the text is allowed just if it can still be finished.
+        assert judge.accepts_ids(ids[: ids.index(ord("}"))]) == (needed <= most), keys
+
+
+@pytest.mark.parametrize(
+    "names", [WORDS[:2100], [f"tool_{n}" for n in range(2100)]], ids=["words", "numbered"]
+)
+def test_thousands_of_alternatives(names):
+    assert len(set(names)) > 2000
+    tools = chat(tools=[tool(name, members(a=INTEGER)) for name in names])
+    values = tool_request(members(a={"enum": names}, b={"type": "array", "items": {"enum": names}}))
+    keys = tool_request(members(**dict.fromkeys(names, INTEGER)))
+    for name in (names[1], names[-1], "undeclared"):
+        assert follows(tools, turn(call(name, {"a": 1}))) == (name in names)
+        assert follows(values, turn(call("f", {"a": name, "b": [name]}))) == (name in names)
+        assert follows(keys, turn(call("f", {name: 1}))) == (name in names)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"maxLength": 100}, {"minLength": 90}, {"pattern": "^.{1,200}$"}], ids=str
+)
+def test_most_of_a_marker_in_a_counted_string(keywords, k3):
+    request = tool_request(
+        members(a=STRING | keywords, b={"type": "array", "items": STRING | keywords})
+    )
+    text = "the <|open| token".ljust(95, ".")
+    assert follows(request, turn(call("f", {"a": text, "b": [text]})), k3)
+    assert not follows(request, turn(call("f", {"b": [text.replace("| ", "|>")]})), k3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_numbers_beside_multiples(seed):
+    rng = random.Random(seed)
+    step, high = rng.choice([7, 13, 3]), rng.choice([100, 12, 1000])
+    kinds = [
+        INTEGER | {"multipleOf": step},
+        INTEGER | {"minimum": 1, "maximum": high},
+        {"const": 1001.5},
+    ]
+    # The two numbers meet in one value, or in the same member of two objects.
+    schema = {"anyOf": [members("n", n=kind) for kind in kinds] if seed % 2 else kinds}
+    judge = ValueJudge(schema, "llguidance")
+    for number in (105, 104, 7, 100, 1001, 1002, 1001.5, -7 * 13 * 3, 0):
+        is_valid = number % step == 0 or (number in range(1, high + 1)) or number == 1001.5
+        assert judge.verdicts({"n": number} if seed % 2 else number) == {is_valid}, number
+
+
+def test_padded_logits_are_masked():
+    matcher = backend.matcher(chat(), TOKENIZER, vocab_size=TOKENIZER.vocab_size + 500)
+    mask = matcher.compute_bitmask()
+    assert len(mask) * 8 >= TOKENIZER.vocab_size + 500
+    assert max(allowed_tokens(mask)) < TOKENIZER.vocab_size
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_guard_gives_the_masks_of_a_grammar_that_bars_markers(seed):
+    rng, context = random.Random(seed), compile_request(chat(), tokenizer=TOKENIZER).context
+    text = ir.Text(ir.ANY_TEXT, 2, rng.choice([None, 150]), ir.Encoding.JSON)
+    root = ir.lexeme(ir.sequence(ir.literal('"'), text, ir.literal('"')))
+    barring, bare = (
+        matcher_for(e(root, context).text, TOKENIZER, STOP) for e in (lark, guarded_lark)
+    )
+    guarded = Guarded(bare, TOKENIZER, tuple(context.format.markers))
+    pieces = rng.choices(["<|sep|", "<|open", "<<|close|", "<", "|", ">", "a", "|>"], k=25)
+    for token in (t for piece in ['"', *pieces] for t in TOKENIZER.encode(piece)):
+        assert guarded.compute_bitmask() == barring.compute_bitmask()
+        if guarded.deep_copy().try_consume_tokens([token]):
+            guarded.try_consume_tokens([token])
+            guarded.rollback(1)
+        assert guarded.try_consume_tokens([token]) == barring.try_consume_tokens([token])
