@@ -20,6 +20,7 @@ from xtml_grammar.tokenizer import Tokenizer
 
 from ..llguidance import emitter as lark_emitter
 from ..llguidance import engine as on_llguidance
+from ..llguidance.guard import Guarded
 from ..outlines import emitter as regex_emitter
 from ..outlines import engine as on_outlines
 from ..xgrammar import emitter as ebnf_emitter
@@ -82,7 +83,7 @@ class _Llguidance(Engine):
     compiles_masks = False
 
     def emit(self, root: ir.Node, context: Context) -> Artifact:
-        return lark_emitter.lark(root, context)
+        return lark_emitter.guarded_lark(root, context)
 
     def compile(self, text: str) -> EngineMatcher:
         # Where text is forced, llguidance would mask all but one of its tokenizations.
@@ -91,6 +92,8 @@ class _Llguidance(Engine):
             found = on_llguidance.matcher_for(unforced, self.tokenizer, self.stop, self.size)
         except RequestError as error:
             raise EngineFailure(error.reason) from None
+        if text.startswith(lark_emitter.NEEDS_GUARD):
+            found = Guarded(found, self.tokenizer, tuple(self.format.markers))
         return _OnLlguidance(self, found)
 
 

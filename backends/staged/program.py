@@ -10,6 +10,7 @@ becomes `Series(Ids, OneOf(Series(Ids, Value), Series(Ids, Constants)), Ids)`.
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -53,7 +54,7 @@ class Program:
         self.values = Compiler(Context(format, tokenizer, spelled), vocabulary, engines)
         # The mask that allows no token, and the bitmask that was filled last.
         self.nothing = bytes(vocabulary.mask_bytes)
-        self.rows = Rows(None, vocabulary.mask_bytes)
+        self.rows = Rows(array("i", self.nothing), len(self.nothing))
 
 
 _vocabulary = owned(bounded(2))(Vocabulary)
