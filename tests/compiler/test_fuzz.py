@@ -18,6 +18,8 @@ from xtml_grammar.compiler import schemas
 SEEDS = range(int(os.environ.get("XTML_FUZZ_SEEDS", "60")))
 KEYS, WORDS = ["a", "b", "ab"], ["", "a", "b", "ab", "abc"]
 NUMBERS = [-2, 0, 1, 2, 3, 4, 1.5, -0.5, 12]
+STANDARD_FORMATS = """date-time date time duration email idn-email hostname idn-hostname ipv4 ipv6
+uri uri-reference iri iri-reference uuid uri-template json-pointer relative-json-pointer regex"""
 
 
 def engine_for(seed):
@@ -257,3 +259,24 @@ def test_garbage_gives_a_grammar_or_an_xtml_error(seed):
         else:
             assert Judge(answer_request(schema)).cursor().bitmask()
             assert all(grammar.emit(target) for target in ("lark", "gbnf"))
+
+
+@pytest.mark.parametrize("seed", SEEDS[:20])
+def test_empty_properties_close_no_value(seed):
+    rng = random.Random(seed)
+    schema = rng.choice([{"properties": {}}, {"type": "object", "properties": {}}])
+    for _ in range(rng.randrange(3)):
+        keyword = rng.choice(["items", "additionalProperties", "anyOf", "allOf"])
+        schema = {keyword: [schema] if keyword.endswith("Of") else schema}
+    is_valid = jsonschema.Draft202012Validator(schema).is_valid
+    judge = ValueJudge(schema, engine_for(seed))
+    for value in [{"a": 1}, [{"a": 1}], {"a": {"b": 1}}, *(random_value(rng) for _ in range(5))]:
+        assert judge.verdicts(value) == {is_valid(value)}, (schema, value)
+
+
+@pytest.mark.parametrize("name", STANDARD_FORMATS.split())
+def test_no_standard_format_passes_silently(name):
+    request = answer_request({"type": "string", "format": name})
+    judge, output = Judge(request), turn(response=dump("( \\{"))
+    assert not judge.accepts(output) or judge.relaxed("admits_invalid") == {"format"}
+    assert validate(text(output), request)
