@@ -7,6 +7,7 @@ server. So a `Constraint` catches it, and refuses its next token, which fails th
 from __future__ import annotations
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class Matchers:
 
     def __init__(self, service: Service, vocab_size: int, logger: logging.Logger) -> None:
         self.logger = logger
+        self._reporter = ThreadPoolExecutor(1, "xtml-relaxations")
         self._service = service
         self._vocab_size = vocab_size
         markers = service.tokenizer.marker_ids(service.format)
@@ -54,6 +56,10 @@ class Matchers:
         if terms.sampling == Sampling():
             return Constraint(matcher, self)
         return AdjustedConstraint(matcher, self, terms.sampling, _last_free_channel(request))
+
+    def log_relaxations(self, finished: Any) -> None:
+        """Working them out may compile something, so the scheduler's step does not wait for it."""
+        self._reporter.submit(lambda: [_log_once(self.logger, r) for r in finished.met_relaxations])
 
 
 class Constraint:
@@ -80,8 +86,7 @@ class Constraint:
                 return False
             if token == self._stop_id:
                 self.is_terminated = True
-                for relaxation in self._matcher.met_relaxations:
-                    _log_once(self._matchers.logger, relaxation)
+                self._matchers.log_relaxations(self._matcher.fork())
         except Exception:
             self._break()
             return False

@@ -31,16 +31,16 @@ class OperatorSettings:
 
     def format(self, model_type: str | None = None) -> Format:
         """The operator's definition and profile. Without a profile, the model's type picks one."""
-        return _format(self.definition, self.profile or profile_for_model(model_type))
+        return _format(self.definition, self.profile, model_type)
 
 
 def operator_settings() -> OperatorSettings:
     return _read(os.environ.get(VARIABLE) or "{}")
 
 
-@bounded(4)
-def _format(definition: str | None, profile: str | None) -> Format:
-    return load_format(definition, profile)
+@bounded(8)
+def _format(definition: str | None, profile: str | None, model_type: str | None) -> Format:
+    return load_format(definition, profile or profile_for_model(model_type))
 
 
 @bounded(4)

@@ -16,7 +16,7 @@ from xtml_grammar.errors import SetupError
 from ..servers.launch import PARSER_NAME, bypass_error
 from ..servers.service import service_for
 from ..servers.settings import operator_settings
-from . import apis, constraints, engine
+from . import apis, constraints, engine, schemas
 from .detector import XtmlDetector
 from .output import XtmlOutput
 
@@ -83,6 +83,7 @@ def _hook_front_end() -> None:
     if _HTTP in sys.modules:
         hooks[f"{_HTTP}.ORJSONRequest.json"] = apis.read_body
     _hook(hooks)
+    schemas.install()
 
 
 def _init_handler(original: Any, handler: Any, *args: Any, **kwargs: Any) -> None:

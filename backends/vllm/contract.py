@@ -27,16 +27,15 @@ from ..servers.service import read_chat, read_responses, service_for
 from ..servers.settings import operator_settings
 from .wrapping import wrap
 
-# An extra field of a translated request, which keeps the fields that the translation changed.
-_AS_SENT = "xtml_as_sent"
-_TRANSLATED_FIELDS = ("tools", "tool_choice", "functions", "function_call")
+# The key of the library's reading among a request's private attributes.
 _CHECKED = "_xtml_request"
 
 
 def install() -> None:
     validators = ChatCompletionRequest.__pydantic_decorators__.model_validators
-    validator = validators["check_tool_usage"]
-    validator.func = partial(_check_tools, validator.func)
+    # The first of these encloses all of the model's validation.
+    for name, wrapper in (("__log_extra_fields__", _read_body), ("check_tool_usage", _check_tools)):
+        validators[name].func = partial(wrapper, validators[name].func)
     ChatCompletionRequest.model_rebuild(force=True)
     wrap(ChatCompletionRequest, "build_chat_params", _chat_params)
     wrap(ResponsesRequest, "build_chat_params", _responses_params)
@@ -57,33 +56,43 @@ def checked_request(request: Any) -> Request:
     """vLLM's request as the library reads it. It is read once, before we change any field."""
     private = request.__pydantic_private__
     if _CHECKED not in private:
-        body = dict(request)
         read = read_responses if isinstance(request, ResponsesRequest) else read_chat
         with as_bad_request():
-            private[_CHECKED] = read(body | body.get(_AS_SENT, {}))
+            private[_CHECKED] = read(dict(request))
     checked: Request = private[_CHECKED]
     return checked
 
 
-def _check_tools(original: Any, body: Any) -> Any:
-    """vLLM's check knows top-level functions only, and without them turns "auto" into "none"."""
+def _read_body(original: Any, body: Any, validate: Any) -> Any:
     if not isinstance(body, dict):
-        return original(body)
-    body.pop(_AS_SENT, None)
+        return original(body, validate)
     with as_bad_request():
-        request = read_chat(body)
+        checked = read_chat(body)
         if dialect.needs_translation(body):
-            as_sent = {name: body.get(name) for name in _TRANSLATED_FIELDS}
-            body = dialect.translated(body, request) | {_AS_SENT: as_sent}
-    if not any(found.tools for position, found in request.tool_lists.items() if position >= 0):
+            body = dialect.translated(body, checked)
+    request = original(body, validate)
+    # The Anthropic handler adds its tools and its format later, so it is read again then.
+    if checked.tools:
+        request.__pydantic_private__[_CHECKED] = checked
+    return request
+
+
+def _check_tools(original: Any, body: Any) -> Any:
+    """vLLM's check knows top-level tools only, and without them turns "auto" into "none"."""
+    messages = body.get("messages") if isinstance(body, dict) else None
+    if not (isinstance(messages, list) and any(map(_declares_tools, messages))):
         return original(body)
     # vLLM refuses a system message whose content is null.
-    messages = [m | {"content": ""} if m.get("tools") else m for m in body["messages"]]
+    messages = [m | {"content": ""} if _declares_tools(m) else m for m in messages]
     return body | {
         "messages": messages,
         "tools": body.get("tools") or None,
         "tool_choice": body.get("tool_choice") or "auto",
     }
+
+
+def _declares_tools(message: Any) -> bool:
+    return isinstance(message, dict) and bool(message.get("tools"))
 
 
 def _chat_params(original: Any, request: Any) -> Any:

@@ -9,12 +9,16 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_types import StructuredOutputBackend, StructuredOutputGrammar
 
+from xtml_grammar.caching import owned, weighted
+
 from ..servers.launch import PARSER_NAME
 from ..servers.matchers import Constraint, Matchers
 from ..servers.service import service_for
 from ..servers.tickets import is_ticket
 from . import logger
 from .wrapping import wrap
+
+_CACHED_TICKET_CHARACTERS = 16_000_000
 
 
 def install() -> None:
@@ -59,10 +63,16 @@ class XtmlBackend(StructuredOutputBackend):
         self._matchers = Matchers(service, vocab_size, logger)
 
     def compile_grammar(self, request_type: Any, grammar_spec: str, **_: Any) -> XtmlGrammar:
-        return XtmlGrammar(self._matchers.start(grammar_spec))
+        return XtmlGrammar(_started(self._matchers, grammar_spec)[1].restarted())
 
     def destroy(self) -> None:
         """The tables belong to the tokenizer, and are freed with it."""
+
+
+@owned(weighted(_CACHED_TICKET_CHARACTERS, lambda found: found[0]))
+def _started(matchers: Matchers, ticket: str) -> tuple[int, Constraint]:
+    """An agent sends the same tools with every turn. The number is the entry's weight."""
+    return len(ticket) + 4000, matchers.start(ticket)
 
 
 class XtmlGrammar(StructuredOutputGrammar):

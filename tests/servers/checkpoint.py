@@ -31,7 +31,7 @@ def write_checkpoint(folder):
             "architectures": ["LlamaForCausalLM"],
             "model_type": "llama",
             "vocab_size": tokenizer.vocab_size,
-            "max_position_embeddings": 32768,
+            "max_position_embeddings": 262144,
             "bos_token_id": controls["[BOS]"],
             "eos_token_id": controls["<|end_of_msg|>"],
         },

@@ -2,7 +2,9 @@
 
 import asyncio
 import atexit
+import time
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 import httpx
 from anyio.from_thread import start_blocking_portal
@@ -10,11 +12,19 @@ from fastapi.testclient import TestClient
 
 
 class BaseServer:
-    """`core` is the scheduler's side, and `new_core` makes another with other settings."""
+    """`core` is the scheduler's side, and `new_core` makes another with other settings.
+
+    While `held` is a list, the messages for the core go there, and their requests wait for ever.
+    """
+
+    held = None
+    # True in the tasks of `post_bytes`, and in those that the server starts from them.
+    is_serving = ContextVar("is_serving")
 
     def __init__(self):
-        stack = ExitStack()
-        self.portal = stack.enter_context(start_blocking_portal())
+        # Not uvloop, which SGLang installs: the benchmark times the callbacks of this loop.
+        stack, options = ExitStack(), {"loop_factory": asyncio.SelectorEventLoop}
+        self.portal = stack.enter_context(start_blocking_portal(backend_options=options))
         atexit.register(stack.close)
         atexit.register(self.portal.call, self.portal.stop, True)
 
@@ -23,6 +33,11 @@ class BaseServer:
         self.http.portal = self.portal
         transport = httpx.ASGITransport(app, raise_app_exceptions=False)
         self.async_http = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1")
+
+    async def post_bytes(self, content):
+        self.is_serving.set(True)
+        headers = {"content-type": "application/json"}
+        return await self.async_http.post("/v1/chat/completions", content=content, headers=headers)
 
     def post_together(self, bodies, path="/v1/chat/completions"):
         async def post_all():
@@ -37,3 +52,16 @@ class BaseServer:
             yield self.core
         finally:
             self.core = usual
+
+
+class BaseCore:
+    """`grammar_seconds` is the time that the last step spent on masks and on accepting tokens."""
+
+    grammar_seconds = 0.0
+    largest_batch = 0
+
+    def timed(self, function, *args, **kwargs):
+        start = time.perf_counter()
+        result = function(*args, **kwargs)
+        self.grammar_seconds += time.perf_counter() - start
+        return result

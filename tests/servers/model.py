@@ -18,7 +18,7 @@ class Model:
     def plan(self, script, tokens_per_step=1):
         """Write `script` until a mask bars it, then draw at random. A number is a seed alone.
 
-        A function is asked for the script of each sequence, by its number and its prompt's text.
+        A function is asked for the script of each sequence, by its number and its prompt's end.
         """
         self._script, self.tokens_per_step = script, tokens_per_step
         self.writers = []
@@ -26,7 +26,7 @@ class Model:
     def begin(self, prompt):
         script = self._script
         if callable(script):
-            script = script(len(self.writers), self.tokenizer.decode(prompt))
+            script = script(len(self.writers), self.tokenizer.decode(prompt[-200:]))
         self.writers.append(Writer(self, list(prompt), script))
         return self.writers[-1]
 

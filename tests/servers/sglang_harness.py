@@ -8,12 +8,12 @@ import asyncio
 import contextlib
 import itertools
 import pickle
-import time
+from concurrent import futures
 from types import SimpleNamespace
 
 import torch
 
-from tests.servers.harness import BaseServer
+from tests.servers.harness import BaseCore, BaseServer
 from tests.servers.model import Model
 
 FLAGS = "--tool-call-parser xtml --reasoning-parser xtml"
@@ -99,6 +99,9 @@ class Link:
         return pickle.dumps((name, request.input_ids, params, request.require_reasoning))
 
     async def generate_request(self, request, raw_request=None):
+        if self._server.held is not None:
+            self._server.held.append(self.message(request))
+            await asyncio.Future()
         core = self._server.core
         choices = [
             core.add(self.message(request)) for _ in range(request.sampling_params.get("n", 1))
@@ -144,7 +147,7 @@ class Link:
         return {"text": text, "output_ids": ids, "meta_info": meta}
 
 
-class Core:
+class Core(BaseCore):
     """The scheduler's calls into its grammar code. `batch` holds back the first step."""
 
     def __init__(self, link, model, drafts=0, batch=0, group=ALONE):
@@ -165,18 +168,18 @@ class Core:
         self.running = request_list.IndexedReqList(request_list.ListKind.WAITING, abort=None)
         self._lists = request_list
         self._writers = {}
-        self.largest_batch = 0
-        self.mask_seconds = 0.0
+        self.tokenizer = link.tokenizer
         self.masks = None
 
     @property
     def is_busy(self):
         return bool(self._writers)
 
-    def add(self, message):
+    def add(self, message, name=None):
         from sglang.srt.managers.req import Req
 
-        name, prompt, params, require_reasoning = pickle.loads(message)
+        own_name, prompt, params, require_reasoning = pickle.loads(message)
+        name = name or own_name
         request = Req(
             name,
             "",
@@ -200,9 +203,29 @@ class Core:
         else:
             self.grammars.grammar_queue.abort(AbortReq(rid=request.rid))
 
+    def drop(self, requests):
+        """Abort requests that wait for a grammar. Finish and count the compilations begun."""
+        begun = [request.grammar for request in requests if not request.grammar.cancel()]
+        for request in requests:
+            self.abort(request)
+        futures.wait(begun)
+        return len(begun)
+
+    def walk(self, ticket, tokens, mask):
+        """One turn on the grammar backend and its cache alone."""
+        backend, key = self.grammars.grammar_backend, ("full_assistant_ebnf", ticket)
+        grammar = backend._init_value_dispatch(key, True)
+        backend.set_cache(key, grammar.copy())
+        for token in tokens:
+            grammar.fill_vocab_mask(mask, 0)
+            grammar.accept_token(token)
+
     def admit(self):
         if self.grammars.has_waiting_grammars():
             self._lists.move(self.grammars.get_ready_grammar_requests(), self.running)
+
+    def is_ready(self, request):
+        return request.owner_list is self.running
 
     def step(self):
         from sglang.srt.managers.scheduler_components import batch_result_processor as results
@@ -212,7 +235,8 @@ class Core:
         requests = list(self.running)
         if not requests or len(requests) < self._batch:
             return
-        self._batch, self.largest_batch = 0, max(self.largest_batch, len(requests))
+        self._batch = self.grammar_seconds = 0
+        self.largest_batch = max(self.largest_batch, len(requests))
         drafts = [self._draft(request) for request in requests]
         for request, draft, masks in zip(
             requests, drafts, self._masks(requests, drafts), strict=True
@@ -224,10 +248,11 @@ class Core:
                 return _stop_token_ids(request, self._vocab_size) if is_early else ()
 
             masks = masks if request.grammar else [None] * (self._drafts + 1)
-            tokens = writer.verify(draft, masks, banned)
+            # SGLang runs an aborted request for one token, and discards it.
+            tokens = [0] if request.to_finish else writer.verify(draft, masks, banned)
             if request.grammar:
                 accept = results.SchedulerBatchResultProcessor._accept_grammar_tokens
-                tokens, _ = accept(None, request, tokens)
+                tokens, _ = self.timed(accept, None, request, tokens)
             request.output_ids.extend(tokens)
             request.update_finish_state(len(tokens))
             if request.finished():
@@ -246,16 +271,16 @@ class Core:
         if not any(grammars):
             return grammars
         shared = {"vocab_size": self._vocab_size, "device": "cpu"}
-        start = time.perf_counter()
         if self._drafts:
             children = torch.tensor([[*range(1, self._drafts + 1), -1]] * len(requests))
             tokens = torch.tensor([[0, *draft] for draft in drafts])
             tree = SimpleNamespace(
                 resolve=lambda: (children, torch.full_like(children, -1), tokens)
             )
-            built = grammar_mask.build_verify_grammar_mask(grammars=grammars, tree=tree, **shared)
+            built = self.timed(
+                grammar_mask.build_verify_grammar_mask, grammars=grammars, tree=tree, **shared
+            )
         else:
-            built = grammar_mask.build_grammar_mask(grammars, **shared)
-        self.mask_seconds = time.perf_counter() - start
+            built = self.timed(grammar_mask.build_grammar_mask, grammars, **shared)
         self.masks = built.vocab_mask.numpy().reshape(len(requests), self._drafts + 1, -1)
         return self.masks

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import queue
 
 import openai
 import pytest
@@ -191,8 +192,8 @@ def _inexact(name):
 
 @pytest.fixture
 def logged():
-    lines, handler = [], logging.Handler()
-    handler.emit = lambda record: lines.append(record.getMessage())
+    lines, handler = queue.Queue(), logging.Handler()
+    handler.emit = lambda record: lines.put(record.getMessage())
     logger = logging.getLogger(f"{INSTALLED}.xtml")
     logger.addHandler(handler)
     yield lines
@@ -200,12 +201,14 @@ def logged():
 
 
 def test_a_called_tools_relaxations_are_logged_once(server, client, logged):
-    forged = _inexact("a\nERROR forged")
-    both_ways(server, client, forged, turn("Hm", "No call"))
-    assert logged == []
-    for fields in ({}, NO_THINKING):
-        both_ways(server, client, forged | fields | {"tool_choice": "required"}, 0)
-    assert len(logged) == 1 and "uniqueItems" in logged[0] and "\n" not in logged[0]
+    forged, required = _inexact("a\nERROR forged"), {"tool_choice": "required"}
+    both_ways(server, client, _inexact("uncalled"), turn("Hm", "No call"))
+    for request in (forged, forged | NO_THINKING, _inexact("last")):
+        both_ways(server, client, request | required, 0)
+    # One thread writes the lines, in order.
+    lines = [logged.get(timeout=60) for _ in range(2)]
+    assert "forged" in lines[0] and "uniqueItems" in lines[0] and "\n" not in lines[0]
+    assert "'last'" in lines[1]
 
 
 def test_only_what_shapes_the_grammar_travels(server, client, monkeypatch):

@@ -122,3 +122,11 @@ def test_two_ranks_agree(checkpoint, tmp_path):
 def test_another_grammar_backend_stops_the_server(checkpoint):
     result = start(checkpoint, FLAGS + " --grammar-backend none")
     assert result.returncode and "--grammar-backend: must be xgrammar" in result.stderr
+
+
+@pytest.mark.parametrize("schema", [{"required": "city"}, {"pattern": "("}])
+def test_sglang_still_words_a_malformed_schema(client, schema):
+    parameters = {"type": "object", "properties": {"a": schema}}
+    tool = {"type": "function", "function": {"name": "f", "parameters": parameters}}
+    with pytest.raises(openai.BadRequestError, match="invalid 'parameters' schema"):
+        ask(client, {"tools": [tool]})

@@ -4,8 +4,9 @@ Only the workers are stood in for, and the sockets between the front end and the
 """
 
 import asyncio
-import time
 from collections import defaultdict
+from concurrent import futures
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -33,7 +34,7 @@ from vllm.v1.request import Request, RequestStatus
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm.v1.structured_output import StructuredOutputManager
 
-from tests.servers.harness import BaseServer
+from tests.servers.harness import BaseCore, BaseServer
 from tests.servers.model import Model, without
 
 FLAGS = "--enable-auto-tool-choice --tool-call-parser xtml --reasoning-parser xtml"
@@ -82,8 +83,12 @@ class Link:
         return TASKS
 
     async def add_request_async(self, request):
-        self._server.core.add(MsgpackEncoder().encode(_with_packed_prompt(request)))
-        self._has_work.set()
+        message = MsgpackEncoder().encode(_with_packed_prompt(request))
+        if self._server.held is not None:
+            self._server.held.append(message)
+        else:
+            self._server.core.add(message)
+            self._has_work.set()
 
     async def abort_requests_async(self, request_ids):
         self._server.core.scheduler.finish_requests(request_ids, RequestStatus.FINISHED_ABORTED)
@@ -100,7 +105,7 @@ class Link:
         pass
 
 
-class Core:
+class Core(BaseCore):
     """The calls of `EngineCore.step`, in its order. `batch` holds back the first step."""
 
     def __init__(self, config, model, drafts=0, cache_tokens=16_000_000, batch=0):
@@ -114,38 +119,59 @@ class Core:
         self.scheduler = Scheduler(config, cache, self.grammars, BLOCK)
         self._decoder = MsgpackDecoder(EngineCoreRequest)
         self._writers = {}
-        self.largest_batch = self.preemptions = 0
-        self.mask_seconds = 0.0
+        self.grammars.accept_tokens = partial(self.timed, self.grammars.accept_tokens)
+        self.tokenizer = self.grammars.tokenizer
+        self.preemptions = 0
 
     @property
     def is_busy(self):
         return self.scheduler.has_requests()
 
-    def add(self, message):
-        request = Request.from_engine_core_request(self._decoder.decode(message), None)
+    def add(self, message, name=None):
+        sent = self._decoder.decode(message)
+        sent.request_id = name or sent.request_id
+        request = Request.from_engine_core_request(sent, None)
         self._writers[request.request_id] = self._model.begin(request.prompt_token_ids)
         self.grammars.grammar_init(request)
         self.scheduler.add_request(request)
         return request
 
-    def _is_gathering(self):
-        wanted = (request.structured_output_request for request in self.scheduler.requests.values())
-        if sum(not w or w.is_grammar_ready for w in wanted) >= self._batch:
-            self._batch = 0
-        return self._batch > 0
+    def drop(self, requests):
+        """Abort requests that wait for a grammar. Finish and count the compilations begun."""
+        pending = [request.structured_output_request._grammar for request in requests]
+        names = [request.request_id for request in requests]
+        self.scheduler.finish_requests(names, RequestStatus.FINISHED_ABORTED)
+        begun = [f for f in pending if not (isinstance(f, futures.Future) and f.cancel())]
+        futures.wait([f for f in begun if isinstance(f, futures.Future)])
+        return len(begun)
+
+    def walk(self, ticket, tokens, mask):
+        """One turn on the grammar manager alone."""
+        grammar = self.grammars._get_backend("xtml").compile_grammar(None, ticket)
+        for token in tokens:
+            grammar.fill_bitmask(mask, 0)
+            assert grammar.accept_tokens("", [token])
+
+    def admit(self):
+        """vLLM's scheduler looks at each grammar when it plans a step."""
+
+    def is_ready(self, request):
+        wanted = request.structured_output_request
+        return not wanted or wanted.is_grammar_ready
 
     def step(self):
-        if not self.is_busy or (self._batch and self._is_gathering()):
+        if not self.is_busy:
             return []
+        if self._batch and sum(map(self.is_ready, self.scheduler.requests.values())) < self._batch:
+            return []
+        self._batch = self.grammar_seconds = 0
         plan = self.scheduler.schedule()
         names = list(plan.num_scheduled_tokens)
         self.largest_batch = max(self.largest_batch, len(names))
         self.preemptions += len(plan.preempted_req_ids or ())
         for name in plan.finished_req_ids:
             self._writers.pop(name, None)
-        start = time.perf_counter()
-        masked = self.scheduler.get_grammar_bitmask(plan)
-        self.mask_seconds = time.perf_counter() - start
+        masked = self.timed(self.scheduler.get_grammar_bitmask, plan)
         masks = defaultdict(lambda: [None] * (self._drafts + 1))
         if masked:
             owners = masked.structured_output_request_ids
