@@ -16,6 +16,7 @@ import msgspec
 
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
+from xtml_grammar.options import Options
 from xtml_grammar.request import Request, grammar_json, read_grammar_json
 
 # No grammar in EBNF or Lark begins like this.
@@ -50,9 +51,11 @@ def write_ticket(terms: Terms, request: Request) -> str:
 
 
 def read_ticket(ticket: str, format: Format) -> tuple[Terms, Request]:
+    """A client can send any text in that field, so nothing in a ticket is trusted."""
     line, _, body = ticket.removeprefix(_MARK).partition("\n")
     try:
         terms = _decode_terms(line)
+        Options.read(terms.options)
     except ValueError as error:
         raise RequestError("grammar", f"begins like a ticket, but is none: {error}") from None
     return terms, read_grammar_json(body, format)

@@ -15,7 +15,7 @@ from xtml_grammar.request import Request
 
 from ..servers import dialect
 from ..servers.replies import Reply, drop_cut_call
-from ..servers.service import Service, service_for
+from ..servers.service import service_for
 from .contract import checked_request
 from .engine import has_ticket
 from .wrapping import wrap
@@ -35,19 +35,23 @@ def _watch_stops(
     if has_ticket(params):
         service = service_for(tokenizer, None)
         if params.stop or set(params.stop_token_ids or ()) - {service.stop_id}:
-            state._new_completion_output = partial(_completion_output, state, params, service)
+            # An error here fails this request. In the output loop it would fail them all.
+            reply = Reply(
+                service,
+                service.opening(request.prompt_token_ids).thinking,
+                stops=None if params.include_stop_str_in_output else params.stop,
+                unstopped=params.min_tokens,
+                runs_on=params.ignore_eos,
+            )
+            state._new_completion_output = partial(_output, state, reply, service.stop_id)
     return state
 
 
-def _completion_output(state: Any, params: Any, service: Service, *args: Any, **kwargs: Any) -> Any:
+def _output(state: Any, reply: Reply, stop_id: int, *args: Any, **kwargs: Any) -> Any:
     output = RequestState._new_completion_output(state, *args, **kwargs)
-    if output.finish_reason == "stop" and output.stop_reason not in (None, service.stop_id):
-        thinking = service.opening(state.prompt_token_ids).thinking
-        stops = None if params.include_stop_str_in_output else params.stop
-        reply = Reply(service, thinking, stops=stops, unstopped=params.min_tokens)
+    if output.finish_reason == "stop" and output.stop_reason not in (None, stop_id):
         ids = list(state.detokenizer.output_token_ids)
-        is_trimmed = isinstance(output.stop_reason, int) and not params.include_stop_str_in_output
-        reply.feed(ids[:-1] if is_trimmed else ids, finished=True)
+        reply.feed(ids[:-1] if isinstance(output.stop_reason, int) else ids, finished=True)
         if reply.has_cut_call:
             output.finish_reason = "length"
     return output

@@ -128,7 +128,10 @@ def test_an_array_argument_streams(server, client):
     chunks = client.chat.completions.create(model="k3", messages=[USER], tools=[tool], stream=True)
     calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
     parts = [call.function.arguments for call in calls]
-    assert json.loads("".join(parts)) == {"value": ["Oslo"] * 50} and max(map(len, parts)) < 30
+    assert (
+        json.loads("".join(parts)) == {"value": ["Oslo"] * 50}
+        and max(map(len, parts)) < len(value) / 2
+    )
 
 
 @pytest.mark.parametrize(

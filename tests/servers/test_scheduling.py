@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.servers.chat import ANSWER, USER, WEATHER
+from tests.servers.conftest import INSTALLED
 from tests.servers.test_chat import TOOLS, both_ways, texts_and_calls
 from tests.servers.turns import turn
 from xtml_grammar import validate
@@ -143,8 +144,22 @@ class Breaking:
     def __init__(self, matcher, method):
         self._matcher, self._method, self._calls = matcher, method, 0
 
+    def fork(self):
+        return Breaking(self._matcher.fork(), self._method)
+
     def __getattr__(self, name):
         self._calls += name == self._method
         if name == self._method and self._calls >= 10:
             raise MemoryError
         return getattr(self._matcher, name)
+
+
+@pytest.mark.parametrize(
+    "rest", ["", '{"options":{"engine":"outlines"}}\n{"tools":[]}', '{"options":{}}\n[]']
+)
+def test_a_clients_grammar_that_looks_like_a_ticket_fails_alone(server, rest):
+    text = f"xtml-grammar ticket\n{rest}"
+    own = {"structured_outputs": {"grammar": text}} if INSTALLED == "vllm" else {"ebnf": text}
+    server.model.plan(own_city)
+    failed, healthy = server.post_together([body(0, **own), body(1)])
+    assert failed.status_code == 400 and city(healthy) == "City 1"
