@@ -19,13 +19,15 @@ from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.barring import may_open_marker
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import RegexWriter
+from xtml_grammar.relaxation import BLOCKS, Loss
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..rules.memo import Alternatives
 from ..rules.writer import WIDTHS, RuleWriter
-from .rewriting import narrowed, shortcuts
+from .rewriting import answer_apart, narrowed, shortcuts
 
 NEEDS_GUARD = "// Its matcher bars the markers.\n"
+_STARTS_APART = Loss("response_format", "text beside calls can't start as an answer does", BLOCKS)
 _PARAMETER_BITS = 64
 _MOST_WRITTEN_OUT = 2
 # llguidance panics at 65,535 symbols. Each rule is one, and so is each mention of a token's id.
@@ -81,7 +83,9 @@ class _Lark(RuleWriter):
         return self.literal(text) if tokenizer and _has_twins(tokenizer) else super().segment(text)
 
     def choice(self, items: tuple[ir.Node, ...]) -> Alternatives:
-        return super().choice(narrowed(items))
+        if (apart := answer_apart(items)) is not items:
+            self.losses[ir.EMPTY] = (_STARTS_APART,)
+        return super().choice(narrowed(apart))
 
     def lexeme(self, node: ir.Lexeme) -> Alternatives:
         match node.body:

@@ -67,3 +67,39 @@ def _trie(names: list[tuple[str, ir.Node]]) -> ir.Node:
     ended = (rest for _, rest in groups.pop("", []))
     ways = (ir.sequence(ir.literal(letter), _trie(group)) for letter, group in groups.items())
     return ir.sequence(ir.literal(names[0][0][:common]), ir.choice(*ended, *ways))
+
+
+def answer_apart(items: tuple[ir.Node, ...]) -> tuple[ir.Node, ...]:
+    """Keeps text from starting as an answer in its place does, or its terminal would swallow that.
+
+    Before: `answer | text calls`. After: `answer | answer calls | text calls`, for a text that
+    does not start with `{`.
+    """
+    rows = [item.items for item in items if type(item) is ir.Sequence and item.items]
+    answer = next((row[0] for row in rows if type(row[0]) is ir.Unit), None)
+    apart: list[ir.Node] = []
+    for item in items if answer else ():
+        match item:
+            case ir.Sequence((ir.Text(language, least, most, encoding), *rest)) if answer:
+                start = ir.sequence(ir.chars(charset.invert(_first(answer))), ir.ANY_TEXT)
+                text = ir.Text(ir.intersection(language, ir.optional(start)), least, most, encoding)
+                apart += [ir.sequence(text, *rest), ir.sequence(answer, *rest)]
+            case _:
+                apart.append(item)
+    return tuple(apart) if len(apart) > len(items) else items
+
+
+def _first(node: ir.Node) -> charset.Charset:
+    """At least the characters that a JSON value can start with."""
+    match node:
+        case ir.Literal(text):
+            return charset.of(text[0])
+        case ir.Chars(ranges):
+            return ranges
+        case ir.Choice(items) if ir.EMPTY not in items:
+            return charset.union(*map(_first, items))
+        case ir.Sequence((ir.Choice((head, ir.EMPTY)), *rest)):
+            return charset.union(_first(head), _first(ir.sequence(*rest)))
+        case ir.Sequence((body, *_)) | ir.Rule(_, body) | ir.Lexeme(body) | ir.Unit(body):
+            return _first(body)
+    return charset.ALL

@@ -123,3 +123,16 @@ def test_a_guard_gives_the_masks_of_a_grammar_that_bars_markers(seed):
             guarded.try_consume_tokens([token])
             guarded.rollback(1)
         assert guarded.try_consume_tokens([token]) == barring.try_consume_tokens([token])
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer"),
+    [({"type": "object"}, '{"a": 1}'), ({"type": ["integer", "array"]}, "-12"), (STRING, '"a"')],
+)
+def test_an_answer_where_text_may_stand_beside_calls(schema, answer):
+    request = answer_request(schema, tools=turns.TOOLS)
+    judge = Judge(request, "llguidance", response_beside_calls="text")
+    assert judge.accepts(turn(response=answer))
+    assert not judge.accepts(turn(response="On it."))
+    assert all(judge.accepts(turn(call("now"), response=text)) for text in ("", "On it.", answer))
+    assert "response_format" in judge.relaxed("blocks_valid")
