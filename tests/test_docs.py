@@ -1,6 +1,8 @@
 """The manual's code runs, and its tables say what the code does."""
 
+import inspect
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -8,12 +10,13 @@ import sys
 
 import pytest
 
+import xtml_grammar
 from benchmarks.__main__ import with_tables
 from tests.data import ROOT
 from xtml_grammar import limits
 from xtml_grammar.options import Options
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def page(name):
@@ -38,9 +41,10 @@ def test_code_runs_and_links_lead_somewhere(path, tmp_path, monkeypatch):
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(code, path.name, "exec", dont_inherit=True), scope)
     for command in re.findall(r"^xtml .*", text, re.MULTILINE):
-        assert subprocess.run(command, shell=True, capture_output=True).returncode in (0, 1), (
-            command
-        )
+        done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True)
+        # A reader such as `head` may close the pipe before all is written.
+        expected = (1,) if command.endswith("# exits 1") else (0, 141) if "|" in command else (0,)
+        assert done.returncode in expected and b"Traceback" not in done.stderr, (command, done)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = path.parent / target if target else path
         assert linked.exists(), target
@@ -54,6 +58,31 @@ def test_limits_and_options():
         name: value for name, value in vars(limits).items() if name.startswith("MAX_")
     }
     assert set(Options.__struct_fields__) <= {names(row[0])[0] for row in rows(page("api.md"))}
+
+
+def parameters(function):
+    """A signature as the reference writes it."""
+
+    def bare(parameter):
+        default = ... if inspect.isfunction(parameter.default) else parameter.default
+        return parameter.replace(annotation=parameter.empty, default=default)
+
+    found = [bare(p) for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return str(inspect.Signature(found)).replace("'", '"').replace("Ellipsis", "…")
+
+
+def test_the_reference_has_every_name_with_its_signature():
+    text = page("reference.md")
+    for module, section in re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", text, re.M | re.S):
+        for row in rows(section):
+            name, written = re.fullmatch(r"`([\w.]+)(\(.*\))`", row[0]).groups()
+            assert parameters(pkgutil.resolve_name(f"{module}.{name}")) == written, name
+    assert [name for name in xtml_grammar.__all__ if f"`{name}" not in text] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = (ROOT / "README.md").read_text()
+    assert [path.name for path in PAGES[1:] if f"{path.name})" not in listed] == []
 
 
 def test_a_benchmark_rewrites_only_its_own_tables():
