@@ -4,7 +4,8 @@ No token spans a marker, and a tag has one tokenization, so a turn can be cut at
 without loss. docs/staged.md explains the design. The modules, from the top:
 
     start        checks a request, and makes its matcher
-    matcher      the public methods, and the history for rollback
+    interface    the public methods; `history` serves rollback, and `bitmasks` the masks
+    turn         one request's layout, and its tools, which are compiled when they are called
     program      turns the IR into instructions, which lead to positions
     arguments    the instruction for arguments in any order
     words        a choice among names or constants
@@ -13,7 +14,7 @@ without loss. docs/staged.md explains the design. The modules, from the top:
     positions    what all of them have in common
 """
 
-from .matcher import Matcher
+from .interface import Matcher
 from .start import Cursor, logits_processor, matcher, warm_up
 
 __all__ = ["Cursor", "Matcher", "logits_processor", "matcher", "warm_up"]

@@ -1,6 +1,6 @@
 """The three engines behind one interface, for the grammar of a single value.
 
-Each engine is told that the stop token follows the value. That bit of its mask is taken out, and
+Each engine is told that a marker follows the value. That bit of its mask is taken out, and
 says whether the value can end.
 """
 
@@ -57,13 +57,15 @@ class Engine(ABC):
     module: ClassVar[str]
     # Such an engine scans the vocabulary when it compiles, and keeps the masks that it finds.
     compiles_masks: ClassVar[bool] = True
+    # The marker that the engine is told to expect after a value.
+    ending: ClassVar[str] = "end"
 
     def __init__(self, tokenizer: Tokenizer, format: Format, size: int) -> None:
         self.tokenizer = tokenizer
         self.format = format
         self.size = size
         self.words = (size + 31) // 32
-        self.stop = tokenizer.marker_ids(format)[-1]
+        self.end_id = tokenizer.control_tokens[getattr(format.markers, self.ending)]
 
     @abstractmethod
     def emit(self, root: ir.Node, context: Context) -> Artifact: ...
@@ -71,8 +73,8 @@ class Engine(ABC):
     @abstractmethod
     def compile(self, text: str) -> EngineMatcher: ...
 
-    def without_stop(self, bitmask: bytearray) -> Mask:
-        place, bit = self.stop >> 3, 1 << (self.stop & 7)
+    def without_end(self, bitmask: bytearray) -> Mask:
+        place, bit = self.end_id >> 3, 1 << (self.end_id & 7)
         can_end = bool(bitmask[place] & bit)
         bitmask[place] &= ~bit
         return Mask(bitmask, can_end)
@@ -89,7 +91,7 @@ class _Llguidance(Engine):
         # Where text is forced, llguidance would mask all but one of its tokenizations.
         unforced = '%llguidance {"no_forcing": true}\n' + text
         try:
-            found = on_llguidance.matcher_for(unforced, self.tokenizer, self.stop, self.size)
+            found = on_llguidance.matcher_for(unforced, self.tokenizer, self.end_id, self.size)
         except RequestError as error:
             raise EngineFailure(error.reason) from None
         if text.startswith(lark_emitter.NEEDS_GUARD):
@@ -105,7 +107,7 @@ class _OnLlguidance(NamedTuple):
         size = 4 * self.engine.words  # its own mask may lack padding, or have a word to spare
         bitmask = bytearray(self.matcher.compute_bitmask()[:size].ljust(size, b"\0"))
         self._check()
-        return self.engine.without_stop(bitmask)
+        return self.engine.without_end(bitmask)
 
     def accept(self, token: int) -> bool:
         if self.matcher.try_consume_tokens([token]):
@@ -139,7 +141,7 @@ class _Xgrammar(Engine):
 
     def compile(self, text: str) -> EngineMatcher:
         try:
-            found = on_xgrammar.matcher_for(text, self.tokenizer, self.stop, self.size)
+            found = on_xgrammar.matcher_for(text, self.tokenizer, self.end_id, self.size)
         except RuntimeError as error:
             raise EngineFailure(str(error)) from None
         return _OnXgrammar(self, found)
@@ -152,7 +154,7 @@ class _OnXgrammar(NamedTuple):
     def mask(self) -> Mask:
         bitmask = bytearray(4 * self.engine.words)
         self.matcher.fill_next_token_bitmask(require("numpy", "xgrammar").frombuffer(bitmask, "i4"))
-        return self.engine.without_stop(bitmask)
+        return self.engine.without_end(bitmask)
 
     def accept(self, token: int) -> bool:
         return bool(self.matcher.accept_token(token))
@@ -170,19 +172,20 @@ class _OnXgrammar(NamedTuple):
 
 class _Outlines(Engine):
     name, module = "outlines", "outlines_core"
+    ending = "close"
     _MOST_SECONDS = 60
 
     def emit(self, root: ir.Node, context: Context) -> Artifact:
         if on_outlines.seconds_to_index(root, context, self.tokenizer) > self._MOST_SECONDS:
             raise TooComplex
-        return regex_emitter.private_regex(root, context)
+        # If nothing had to follow, a match such as `1` would hide the later alternative `12`.
+        closed = ir.sequence(root, ir.Control(self.format.markers.close))
+        return regex_emitter.private_regex(closed, context)
 
     def compile(self, text: str) -> EngineMatcher:
         vocabulary = on_outlines.vocabulary(self.tokenizer, self.format)
-        # Without the anchor, a match such as `1` would hide the later alternative `12`.
-        anchored = rf"(?:{text})\z"
         try:
-            return _OnOutlines(self, require(self.module, self.name).Index(anchored, vocabulary))
+            return _OnOutlines(self, require(self.module, self.name).Index(text, vocabulary))
         except ValueError as error:
             raise EngineFailure(str(error)) from None
 
@@ -196,7 +199,7 @@ class _OnOutlines:
     def mask(self) -> Mask:
         words = array("I", bytes(4 * self._engine.words))
         self._guide.write_mask_into(*words.buffer_info(), words.itemsize)
-        return self._engine.without_stop(bytearray(words))
+        return self._engine.without_end(bytearray(words))
 
     def accept(self, token: int) -> bool:
         if is_allowed := bool(self._guide.accepts_tokens([token])):

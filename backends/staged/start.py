@@ -17,7 +17,7 @@ from xtml_grammar.schema.precheck import check_limits
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 from ..processor import LogitsProcessor
-from .matcher import Matcher
+from .interface import Matcher
 from .program import Program, engine_values
 from .turn import Turn
 

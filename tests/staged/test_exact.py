@@ -146,9 +146,9 @@ def test_no_control_token_enters_a_value(engine):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_value_may_continue_a_shorter_one(engine):
-    parameters = members(n={"enum": [1, 12]}, s={"type": "string", "pattern": "^(a|ab)$"})
+    parameters = members(n={"enum": [1, 12]}, s={"type": "string", "pattern": "^(a|ab)?$"})
     assert admits_call(parameters, {"n": 12, "s": "ab"}, engine=engine)
-    assert admits_call(parameters, {"n": 1, "s": "a"}, engine=engine)
+    assert admits_call(parameters, {"n": 1, "s": ""}, engine=engine)
     assert not admits_call(parameters, {"n": 121}, engine=engine)
 
 
