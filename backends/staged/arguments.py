@@ -17,7 +17,7 @@ from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.regular.automaton import has_length, machine_of
 
 from .alphabet import Alphabet
-from .positions import Instruction, Position, Run, Stack, Walk, either, proceed
+from .positions import Instruction, Position, Stack, Walk, either, proceed
 from .text import FreeKey
 from .values import Value
 from .words import Trie, Word
@@ -30,8 +30,6 @@ class Translator(Protocol):
     key_alphabet: Alphabet
 
     def instruction(self, node: ir.Node) -> Instruction: ...
-
-    def ids(self, node: ir.Node) -> tuple[int, ...] | None: ...
 
     def word(self, node: ir.Node) -> Word | None: ...
 
@@ -46,8 +44,8 @@ class Signature:
     def __init__(self, node: ir.Members, translator: Translator) -> None:
         self.node = node
         self.translator = translator
-        starts, keys = zip(*(_split_key(member.key) for member in node.members), strict=True)
-        self.start = translator.ids(starts[0]) or ()
+        start, keys = _split_keys(node)
+        self.start = translator.instruction(start)
         words = [word for word in map(translator.word, keys) if word is not None]
         self.declared = translator.trie(words, "key")
         self.undeclared = {n: key for n, key in enumerate(keys) if isinstance(key, ir.Text)}
@@ -95,11 +93,11 @@ class Signature:
         return self.translator.value(key).enter_key(sequel, walk)
 
 
-def _split_key(key: ir.Node) -> tuple[ir.Node, ir.Node]:
-    """The tag's start, and the key itself, which may be empty."""
-    if isinstance(key, ir.Sequence):
-        return ir.sequence(*key.items[:-1]), key.items[-1]
-    return key, ir.EMPTY
+def _split_keys(node: ir.Members) -> tuple[ir.Node, list[ir.Node]]:
+    """The start of the tag, which all members share, and each member's own key."""
+    tags = [member.key for member in node.members]
+    start = tags[0].items[0] if isinstance(tags[0], ir.Sequence) else tags[0]
+    return start, [tag.items[1] if isinstance(tag, ir.Sequence) else ir.EMPTY for tag in tags]
 
 
 def _has_strings(text: ir.Text) -> bool:
@@ -128,7 +126,7 @@ class Arguments(NamedTuple):
         )
         if not has_more:
             return proceed(rest, walk)
-        more = Run(signature.start, (_Key(self), rest))
+        more = signature.start.enter((_Key(self), rest), walk)
         if signature.required & ~self.used or self.written < signature.node.least:
             return more
         return either([more, proceed(rest, walk)])

@@ -11,9 +11,10 @@ becomes `Series(Ids, OneOf(Series(Ids, Value), Series(Ids, Constants)), Ids)`.
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from itertools import groupby
+from weakref import WeakKeyDictionary
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
@@ -52,6 +53,8 @@ class Program:
         escapes = format.profile.attribute_escapes
         self.key_alphabet = _alphabet(vocabulary, markers, escapes, format.quote[0])
         self.values = Compiler(Context(format, tokenizer, spelled), vocabulary, engines)
+        # The instructions of tags and arguments, for as long as the compiler keeps their nodes.
+        self.translated: MutableMapping[ir.Node, Instruction] = WeakKeyDictionary()
         # The mask that allows no token, and the bitmask that was filled last.
         self.nothing = bytes(vocabulary.mask_bytes)
         self.rows = Rows(array("i", self.nothing), len(self.nothing))
@@ -77,15 +80,22 @@ class Translator:
         self.format = program.format
         self.key_alphabet = program.key_alphabet
         self._unit = unit if unit and (unit.rules or len(unit.strings) > _FEW_STRINGS) else None
+        self._rules = {} if self._unit else program.translated
 
     def instruction(self, node: ir.Node) -> Instruction:
+        known = self._rules.get(node) if type(node) is ir.Rule else None
+        if known:
+            return known
         if not _is_markup(node):
             return self._body(node)
-        if ids := self.ids(node):
-            return Ids(ids)
         match node:
+            case ir.Segment(text) if text:
+                return Ids(self.program.tokenizer.encode_segment(text))
+            case ir.Control(spelling):
+                return Ids((self.program.tokenizer.control_tokens[spelling],))
             case ir.Rule(_, body):
-                return self.instruction(body)
+                self._rules[node] = found = self.instruction(body)
+                return found
             case ir.Sequence(items):
                 return self._series(items)
             case ir.Choice(items):
@@ -98,26 +108,12 @@ class Translator:
                 return _Callee(self.instruction(after_name))
         return _NOTHING_TO_DO  # an empty segment
 
-    def ids(self, node: ir.Node) -> tuple[int, ...] | None:
-        """The ids of markup that leaves no choice."""
-        kind = type(node)
+    def word(self, node: ir.Node) -> Word | None:
         if isinstance(node, ir.Segment):
             return self.program.tokenizer.encode_segment(node.text)
-        if isinstance(node, ir.Control):
-            return (self.program.tokenizer.control_tokens[node.spelling],)
-        if kind is not ir.Rule and kind is not ir.Sequence:
-            return None
-        found: tuple[int, ...] = ()
-        for child in ir.children(node):
-            if (ids := self.ids(child)) is None:
-                return None
-            found += ids
-        return found
-
-    def word(self, node: ir.Node) -> Word | None:
         if isinstance(node, ir.Literal):
             return node.text.encode()
-        return self.ids(node) if node is ir.EMPTY or isinstance(node, ir.Segment) else None
+        return () if node is ir.EMPTY else None
 
     def trie(self, words: list[Word], stage: str) -> Trie:
         return Trie(words, self.program.vocabulary, stage)
@@ -170,18 +166,17 @@ def _is_free_text(node: ir.Node) -> bool:
 
 
 def _is_markup(node: ir.Node) -> bool:
-    match node:
-        case ir.Control() | ir.Segment() | ir.Callee():
-            return True
-        case ir.Rule(_, item) | ir.Repeat(item):
-            return _is_markup(item)
-        case ir.Sequence((ir.Literal(), *_)):
-            return False  # an array or an object, which need not be searched
-        case ir.Sequence(items) | ir.Choice(items):
-            return any(map(_is_markup, items))
-        case ir.Members(members):
-            return _is_markup(members[0].key)
-    return False
+    while type(node) is ir.Rule:
+        node = node.body
+    if type(node) is ir.Sequence or type(node) is ir.Choice:
+        # An array or an object begins with a literal, and need not be searched.
+        is_json = type(node) is ir.Sequence and node.items and type(node.items[0]) is ir.Literal
+        return not is_json and any(map(_is_markup, node.items))
+    if type(node) is ir.Repeat:
+        return _is_markup(node.item)
+    if type(node) is ir.Members:
+        return _is_markup(node.members[0].key)
+    return type(node) in (ir.Control, ir.Segment, ir.Callee)
 
 
 def _with_rules(node: ir.Node, unit: ir.Unit) -> ir.Node:

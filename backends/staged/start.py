@@ -114,7 +114,7 @@ def warm_up(tokenizer: Tokenizer, **settings: Any) -> None:
 
 
 def logits_processor(request: Any, tokenizer: Tokenizer, **settings: Any) -> LogitsProcessor:
-    """For `generate` in transformers, and for outlines' `Generator`. Settings are as `matcher`'s."""
+    """For `generate` in transformers and outlines, with the settings of `matcher`."""
     start = matcher(request, tokenizer, **settings)
     return LogitsProcessor(start.fork, start.vocab_size, start.stop_token_ids[0])
 
