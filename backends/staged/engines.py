@@ -153,7 +153,10 @@ class _OnXgrammar(NamedTuple):
 
     def mask(self) -> Mask:
         bitmask = bytearray(4 * self.engine.words)
-        self.matcher.fill_next_token_bitmask(require("numpy", "xgrammar").frombuffer(bitmask, "i4"))
+        words = require("numpy", "xgrammar").frombuffer(bitmask, "i4")
+        self.matcher.fill_next_token_bitmask(words)
+        if used_bits := self.engine.size % 32:
+            words[-1] &= (1 << used_bits) - 1  # it may set the bits past the vocabulary
         return self.engine.without_end(bitmask)
 
     def accept(self, token: int) -> bool:
