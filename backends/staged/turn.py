@@ -16,8 +16,7 @@ from xtml_grammar.compiler.tools import compile_tool, server_tool_notes
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Relaxation
-from xtml_grammar.request import Request
-from xtml_grammar.request.tools import Tool
+from xtml_grammar.request import Request, Tool
 
 from .positions import Instruction, Position, Stack, Walk, either
 from .program import Program, Translator, engine_values
