@@ -36,7 +36,7 @@ from xtml_grammar.problem import printable
 
 _MOST_DIAGRAMS, _MOST_BRANCHES, _LONGEST_LABEL = 24, 16, 80
 # In pixels: a longer series goes on in a further row, but a bracket stays with what it encloses.
-_WIDTH, _GAP, _BRACKET = 800, 20, 60
+_WIDTH, _GAP, _BRACKET = 700, 20, 60
 
 
 def grammar_html(sections: Sequence[Section]) -> str:
