@@ -44,7 +44,8 @@ def read_chat(body: dict[str, Any], model_type: str | None = None) -> Request:
 
 
 def read_responses(body: dict[str, Any], model_type: str | None = None) -> Request:
-    fields = {name: body.get(name) for name in _RESPONSES_FIELDS} | {"input": []}
+    fields = {name: body.get(name) for name in _RESPONSES_FIELDS}
+    fields["input"] = []
     return read_request(fields, operator_settings().format(model_type), api="responses")
 
 

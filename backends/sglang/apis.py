@@ -64,7 +64,8 @@ async def handle_chat(original: Any, handler: Any, request: Any, http: Any) -> A
     result = await original(handler, request, http)
     if checked and dialect.has_other_calls(checked):
         if isinstance(result, StreamingResponse):
-            result.body_iterator = dialect.declared_events(result.body_iterator, checked)
+            events: Any = result.body_iterator
+            result.body_iterator = dialect.declared_events(events, checked)
         elif isinstance(result, ChatCompletionResponse):
             completion = result.model_dump(mode="json", by_alias=True)
             return JSONResponse(dialect.declared_completion(completion, checked))
@@ -81,9 +82,10 @@ async def handle_responses(original: Any, handler: Any, request: Any, http: Any 
     except RequestError as error:
         return handler.create_error_response(str(error), param=error.field)
     request.__pydantic_private__[_CHECKED] = checked
-    # SGLang gives a call its namespace, and a custom call its form, from this state.
+    # From this state SGLang echoes the choice, and gives each call its namespace and its form.
     members = {name: tool for name, tool in checked.tools.items() if tool.namespace}
     request._tool_state = ResponseToolState(
+        public_choice=request.tool_choice,
         names={n: {"namespace": t.namespace, "name": t.client_name} for n, t in members.items()},
         discovered_custom_names=frozenset(n for n, t in members.items() if t.kind == "custom"),
     )

@@ -226,3 +226,11 @@ def test_anthropic_marks_a_cut_call(server):
     assert (inputs, message["stop_reason"]) == ([{"city": "Oslo"}], "max_tokens")
     events = read_events(post(server, "/v1/messages", script, stream=True, **fields))
     assert events[-2]["delta"]["stop_reason"] == "max_tokens"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_responses_echo_the_choice(server, stream):
+    choice, script = {"type": "function", "name": "weather"}, turn("Hm", "", "Oslo")
+    response = post(server, "/v1/responses", script, tool_choice=choice, stream=stream)
+    last = read_events(response)[-1]["response"] if stream else response.json()
+    assert last["tool_choice"] == choice
