@@ -11,6 +11,7 @@ from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget
 from xtml_grammar.lowering.members import tracking
 from xtml_grammar.lowering.pipeline import Lowered, lower_text
+from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import NEVER, RegexWriter, character_class, class_items
 
 from ..rules.layout import Layout, layout
@@ -94,11 +95,7 @@ class _Ebnf(RuleWriter):
         return (name,)
 
     def lexeme(self, node: ir.Lexeme) -> Alternatives:
-        if not node.is_punctuation:
-            return self.alternatives(node.body)
-        # Without a lookahead, every token that starts with a space would be tried after a comma.
-        # xgrammar caches a rule with one use apart from one with many, unless it ends another rule.
-        return self.alternatives(ir.rule("punctuation", Fused(node.body, _AFTER_PUNCTUATION)))
+        return self.alternatives(_spaced(node.body) if node.is_punctuation else node.body)
 
     def members(self, node: ir.Members) -> Alternatives:
         """Arguments as a permutation in which an absent one is empty.
@@ -146,6 +143,20 @@ class _Ebnf(RuleWriter):
         ranges, last = hinted_and_last(hint.ranges)
         excluded = charset.union(charset.invert(ranges), _SURROGATES)
         return f"[^{class_items(excluded)}]{{0,{hint.count}}} {self.literal(last)}"
+
+
+def _spaced(body: ir.Node) -> ir.Node:
+    """Gives the whitespace beside a JSON mark a rule with a lookahead, which all marks share.
+
+    Without the lookahead, every token that starts with a space would be tried after a comma.
+    """
+    if type(body) is ir.Sequence:
+        return ir.sequence(*map(_spaced, body.items))
+    facts = measure(body)
+    if not facts or not charset.covers(WHITESPACE, charset.union(*facts.positions)):
+        return body
+    # xgrammar caches a rule with one use apart from one with many, unless it ends another rule.
+    return ir.rule("space", Fused(body, _AFTER_PUNCTUATION))
 
 
 @bounded(16)
