@@ -67,7 +67,7 @@ def serving(requests: int = 256, distinct: int = 20_000) -> list[Table]:
         table: Table = [(name, "new: stock", "new: ours", "repeated: stock", "repeated: ours")]
         for figure, label in _FIGURES.items():
             values = (side[kind][figure] for kind in ("new", "repeated") for side in (stock, ours))
-            table.append((label, *(f"{v:,.0f}" if v >= 100 else f"{v:.1f}" for v in values)))
+            table.append((label, *(f"{v:,.0f}" if v >= 100 else f"{v:.3g}" for v in values)))
         tables.append(table)
     with ThreadPoolExecutor() as pool:
         sizes = list(pool.map(lambda name: where_installed(memory, name, distinct), SERVERS))
@@ -110,7 +110,7 @@ def measure(name: str, parser: str, requests: int) -> dict[str, dict[str, float]
 
 
 def memory(name: str, distinct: int) -> dict[int, float]:
-    """Our side only. Each request has two new tools, and calls one.
+    """Our side only. Each request has eight new tools, and calls one.
 
     For speed it skips HTTP and the steps: the server's grammar manager gets the ticket directly.
     """
@@ -124,7 +124,7 @@ def memory(name: str, distinct: int) -> dict[int, float]:
         service = service_for(server.core.tokenizer, None)
         mask = np.zeros((1, -(-service.tokenizer.vocab_size // 32)), np.int32)
         for number in range(1, distinct + 1):
-            body, turn = job(number, 2, sentences=0)
+            body, turn = job(number, 8, sentences=0)
             ticket = service.ticket(read_chat(body), Opening(True, None), Sampling())
             server.core.walk(ticket, ids(turn, service.tokenizer), mask)
             if number % max(distinct // 4, 1) == 0:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -18,7 +19,8 @@ def body(number, **fields):
 
 
 def own_city(_, prompt):
-    number = int(prompt.rpartition("City number [")[2].partition("]")[0])
+    found = re.search(r"City number \[(\d+)", prompt)
+    number = int(found[1]) if found else 0
     return turn("Hm. " * (number % 7), "", f"City {number}")
 
 
