@@ -5,10 +5,31 @@ import atexit
 import time
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 import httpx
 from anyio.from_thread import start_blocking_portal
 from fastapi.testclient import TestClient
+
+
+async def _leave_when_cancelled(app, scope, receive, send):
+    """A client whose task is cancelled closes its connection, and the server is told so."""
+    messages = asyncio.Queue()
+
+    async def forward():
+        while (message := await receive())["type"] != "http.disconnect":
+            messages.put_nowait(message)
+
+    tasks = [asyncio.ensure_future(job) for job in (app(scope, messages.get, send), forward())]
+    try:
+        await asyncio.shield(tasks[0])
+    finally:
+        messages.put_nowait({"type": "http.disconnect"})
+        # vLLM ends its handler within a few turns of the loop. SGLang's stand-in is cancelled.
+        for _ in range(5):
+            await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
 
 
 class BaseServer:
@@ -31,7 +52,9 @@ class BaseServer:
     def serve(self, app):
         self.http = TestClient(app)
         self.http.portal = self.portal
-        transport = httpx.ASGITransport(app, raise_app_exceptions=False)
+        transport = httpx.ASGITransport(
+            partial(_leave_when_cancelled, app), raise_app_exceptions=False
+        )
         self.async_http = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1")
 
     async def post_bytes(self, content):

@@ -106,8 +106,9 @@ def test_aborts_leave_the_others_alone(server):
         return await asyncio.gather(*tasks[1::2])
 
     with server.using_core(batch=6):
-        server.model.plan(own_city)
+        server.model.plan(lambda number, prompt: "Hm. " * 50 + own_city(number, prompt))
         responses = server.portal.call(abort_some)
+    assert sum(server.model.stop_id in writer.output for writer in server.model.writers) == 3
     assert list(map(city, responses)) == ["City 1", "City 3", "City 5"]
 
 
