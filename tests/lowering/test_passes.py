@@ -114,6 +114,14 @@ def test_lengths_and_repeats_are_counted(least, most):
         assert not any(type(node) is ir.Repeat for node in ir.walk(counted))
 
 
+@pytest.mark.parametrize(("least", "most"), [(0, 16), (9, 40), (30, 57)])
+def test_long_bounds_are_exact(least, most):
+    fits = matcher(after([text.determinize, text.count_length], "(ab|b)*", least, most).node)
+    assert [n for n in range(70) if fits("ab" * (n // 2) + "b" * (n % 2))] == [
+        *range(least, most + 1)
+    ]
+
+
 def test_counting_grows_as_the_logarithm():
     small, large = (len(ir.walk(after(text.PASSES, None, 0, n).node)) for n in (63, 4095))
     assert large < 3 * small

@@ -9,6 +9,7 @@ A path of at most 13 edges either ends short of 8, or takes a block of 8 and the
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded
@@ -36,6 +37,7 @@ class Counter:
         self._lead = lead
         self._blocks = bounded(8192)(self._build_blocks)
         self.within = bounded(8192)(self._build_within)
+        self.growing = bounded(8192)(self._build_growing)
 
     def _build_blocks(self, state: int, count: int) -> Edges:
         """The paths of `count` edges, by the state that they end in."""
@@ -57,6 +59,13 @@ class Counter:
             return ir.EMPTY if self._accepting[state] and not least else ir.NOTHING
         block = 1 << (most.bit_length() - 1)
         return self.around_block(state, least, most, block, self.within)
+
+    def _build_growing(self, state: int, least: int, most: int, block: int = 8) -> ir.Node:
+        """As `within`, with the small blocks first. A parser guesses the state in the middle of
+        every block that it has entered, so it should enter a large one only in a long text."""
+        if most < 2 * block:
+            return self.within(state, least, most)
+        return self.around_block(state, least, most, block, partial(self.growing, block=2 * block))
 
     def around_block(
         self, state: int, least: int, most: int, block: int, rest: Callable[..., ir.Node]

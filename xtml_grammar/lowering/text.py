@@ -127,7 +127,7 @@ def count_length(draft: Draft) -> Draft:
     least, most = spend_on_counting(machine.states, draft.bounds, draft.budget)
     edges = [[(machine.labels[n], target) for n, target in row] for _, row in machine.states]
     counter = Counter([state.accepting for state in machine.states], edges.__getitem__)
-    return draft._replace(node=counter.within(0, least, most), bounds=None)
+    return draft._replace(node=counter.growing(0, least, most), bounds=None)
 
 
 def name(draft: Draft) -> Draft:
