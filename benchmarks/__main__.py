@@ -16,6 +16,7 @@ SECTIONS = {
     "stages": ("stalls", "memory", "on_outlines"),
     "accuracy": ("calls", "answers", "slowest"),
     "operations": ("agent_loop", "start_up", "limits", "engines"),
+    "serving": ("serving",),
     "text": ("streaming", "offline", "rendering"),
 }
 PAGE = ROOT / "docs/benchmarks.md"

@@ -11,6 +11,7 @@ without loss. docs/staged.md explains the design. The modules, from the top:
     words        a choice among names or constants
     text         free text and undeclared keys, which are counted here; `alphabet` has their masks
     values       every other value, which one of the `engines` enforces
+    ahead        compiles a tool or a value just before the turn reaches it
     positions    what all of them have in common
 """
 

@@ -37,6 +37,8 @@ class Translator(Protocol):
 
     def value(self, node: ir.Node) -> Value: ...
 
+    def values_in(self, instruction: Instruction) -> list[Value]: ...
+
 
 class Signature:
     """The arguments of one call. The members with a declared key come first."""
@@ -52,17 +54,26 @@ class Signature:
         self.required = sum(member.required << n for n, member in enumerate(node.members))
         self.all_declared = (1 << len(words)) - 1
         self._excluded = {n: self._exclusions(key) for n, key in self.undeclared.items()}
-        self._values: dict[int, Instruction] = {}
+        self._values: dict[int, tuple[Instruction, list[Value]]] = {}
 
-    def value(self, number: int) -> Instruction:
+    def _translated(self, number: int) -> tuple[Instruction, list[Value]]:
         if number not in self._values:
-            self._values[number] = self.translator.instruction(self.node.members[number].value)
+            instruction = self.translator.instruction(self.node.members[number].value)
+            self._values[number] = instruction, self.translator.values_in(instruction)
         return self._values[number]
+
+    def after_key(self, number: int) -> Instruction:
+        """The rest of a member's tag, and its value, which can now be compiled ahead."""
+        instruction, values = self._translated(number)
+        for value in values:
+            value.prepare()
+        return instruction
 
     def parts(self) -> tuple[Instruction, ...]:
         """Every value, and each kind of undeclared key that an engine enforces."""
         keys = (key for n, key in self.undeclared.items() if self._excluded[n] is None)
-        return (*map(self.value, range(len(self.node.members))), *map(self.translator.value, keys))
+        values = (self._translated(number)[0] for number in range(len(self.node.members)))
+        return (*values, *map(self.translator.value, keys))
 
     def _exclusions(self, key: ir.Text) -> frozenset[bytes] | None:
         """If the key may be any text but a few words, those words as they are written."""
@@ -152,7 +163,7 @@ class Arguments(NamedTuple):
 
     def _after_declared(self, number: int, rest: Stack) -> Stack:
         signature, used, keys, written = self
-        return signature.value(number), (
+        return signature.after_key(number), (
             Arguments(signature, used | 1 << number, keys, written + 1),
             rest,
         )
@@ -162,7 +173,7 @@ class Arguments(NamedTuple):
         if not signature.node.members[number].repeats:
             used |= 1 << number
         left = Arguments(signature, used, keys | {key}, written + 1)
-        return signature.value(number), (left, rest)
+        return signature.after_key(number), (left, rest)
 
 
 class _Key(NamedTuple):

@@ -14,7 +14,7 @@ from array import array
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from itertools import groupby
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
@@ -55,6 +55,8 @@ class Program:
         self.values = Compiler(Context(format, tokenizer, spelled), vocabulary, engines)
         # The instructions of tags and arguments, for as long as the compiler keeps their nodes.
         self.translated: MutableMapping[ir.Node, Instruction] = WeakKeyDictionary()
+        # The tools that are compiled, for as long as a cache or a matcher holds them.
+        self.ready_tools: MutableMapping[object, object] = WeakValueDictionary()
         # The mask that allows no token, and the bitmask that was filled last.
         self.nothing = bytes(vocabulary.mask_bytes)
         self.rows = Rows(array("i", self.nothing), len(self.nothing))
@@ -120,6 +122,9 @@ class Translator:
 
     def value(self, node: ir.Node) -> Value:
         return Value(self.program.values, _with_rules(node, self._unit) if self._unit else node)
+
+    def values_in(self, instruction: Instruction) -> list[Value]:
+        return list(engine_values(instruction))
 
     def _series(self, items: tuple[ir.Node, ...]) -> Instruction:
         parts: list[Instruction] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -18,15 +19,17 @@ from xtml_grammar.options import Options
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Relaxation
 from xtml_grammar.request import Request, Tool
 
+from . import ahead
 from .positions import Instruction, Position, Stack, Walk, either
 from .program import Program, Translator, engine_values
-from .values import Losses, logger
+from .values import Losses, Value, logger
 from .words import ALL, Trie
 
 
 class _Layout(NamedTuple):
     compiled: CompiledTurn
     root: Instruction
+    answers: list[Value]
     weight: int
 
 
@@ -37,10 +40,12 @@ def _layout(program: Program, plan: TurnPlan, has_tools: bool) -> _Layout:
     weight = 10_000 + sum(schema.steps for _, schema in compiled.schemas)
     weight += len(plan.prefill.text) if plan.prefill else 0
     weight += len(plan.answer.schema or b"") if plan.answer else 0
-    return _Layout(compiled, Translator(program).instruction(whole), weight)
+    root = Translator(program).instruction(whole)
+    return _Layout(compiled, root, list(engine_values(root)) if plan.answer else [], weight)
 
 
-class _CompiledTool(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _CompiledTool:
     arguments: Instruction
     schema: CompiledSchema | None
     # Why the tool's schema is not enforced, if it is not.
@@ -65,13 +70,14 @@ def _compiled_tool(program: Program, tool: Tool, options: Options) -> _CompiledT
         schema = compile_tool(tool, False, *job)
         fault = f"the schema {error.reason}, so any arguments pass"
     weight = 1000 + schema.steps + len(tool.parameters or b"") // 8
-    unit = schema.node
-    if isinstance(unit, ir.Unit):
-        return _CompiledTool(
-            Translator(program, unit).instruction(unit.body), schema, fault, weight
-        )
-    fault = f"no arguments fit, so a call is ended without any: {schema.why}"
-    return _CompiledTool(Translator(program).instruction(ir.EMPTY), None, fault, weight)
+    if isinstance(unit := schema.node, ir.Unit):
+        arguments = Translator(program, unit).instruction(unit.body)
+        compiled = _CompiledTool(arguments, schema, fault, weight)
+    else:
+        fault = f"no arguments fit, so a call is ended without any: {schema.why}"
+        compiled = _CompiledTool(Translator(program).instruction(ir.EMPTY), None, fault, weight)
+    program.ready_tools[_tool_key(program, tool, options)] = compiled
+    return compiled
 
 
 class _ArgumentsOf(NamedTuple):
@@ -93,11 +99,14 @@ class Turn:
         self._notes += server_tool_notes(request) if request.server_tools else ()
         layout = _layout(program, plan_turn(request, options), bool(self.tools))
         self.root, self._layout = layout.root, layout.compiled
+        for value in layout.answers:
+            value.prepare()
         # Those that were called, so that a full cache can't make this turn compile one twice.
         self._compiled: dict[str, _CompiledTool] = {}
 
     def compiled(self, name: str) -> _CompiledTool:
         if name not in self._compiled:
+            ahead.settle((self, name))
             self._compiled[name] = _compiled_tool(self.program, self.tools[name], self.options)
         return self._compiled[name]
 
@@ -112,7 +121,11 @@ class Turn:
         return either(self._names[1].start(ALL, sequel, rest, walk))
 
     def _after_name(self, after_name: Instruction, number: int, rest: Stack) -> Stack:
-        return after_name, (_ArgumentsOf(self, self._names[0][number]), rest)
+        name = self._names[0][number]
+        job = (self.program, self.tools[name], self.options)
+        if name not in self._compiled and _tool_key(*job) not in self.program.ready_tools:
+            ahead.begin((self, name), partial(_compiled_tool, *job))
+        return after_name, (_ArgumentsOf(self, name), rest)
 
     def relaxations(self, names: Iterable[str], late_losses: Losses) -> list[Relaxation]:
         """Those of the layout, the answer, and the tools with these names."""

@@ -10,7 +10,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import owned, weighted
@@ -19,6 +21,7 @@ from xtml_grammar.compiler.values import any_json
 from xtml_grammar.errors import XtmlError
 from xtml_grammar.relaxation import ADMITS, Loss
 
+from . import ahead
 from .alphabet import Vocabulary
 from .engines import Engine, EngineFailure, EngineMatcher, Mask
 from .positions import Allowed, KeySequel, Position, Stack, Trail, Walk, either, proceed, united
@@ -49,6 +52,8 @@ class Compiler:
         self.context = context
         self.vocabulary = vocabulary
         self.engines = engines
+        # What is compiled, for as long as a cache or a matcher holds it.
+        self.ready: WeakValueDictionary[ir.Node, _Compiled] = WeakValueDictionary()
 
     def attempts(self, root: ir.Node) -> Iterator[Attempt]:
         """The value on each engine, then ever looser stand-ins. A turn must be able to end."""
@@ -103,6 +108,7 @@ def _compile(compiler: Compiler, root: ir.Node, first_attempt: int) -> _Compiled
                 continue
             size = len(attempt.artifact.text)
             logger.debug("compiled a value of %d characters on %s", size, attempt.engine.name)
+            compiler.ready[root] = compiled
             return compiled
     raise EngineFailure("no engine enforces even free text")
 
@@ -120,11 +126,24 @@ class Value:
     def enter_key(self, sequel: KeySequel, walk: Walk) -> Position:
         return _InValue(_Occurrence(self, proceed(sequel(b""), walk), sequel), _NO_TOKENS)
 
+    def prepare(self) -> None:
+        """The turn is about to reach this value."""
+        if self.root not in self.compiler.ready:
+            ahead.begin(self._job, partial(_compile, self.compiler, self.root, 0))
+
+    def compiled(self) -> _Compiled:
+        ahead.settle(self._job)
+        return _compile(self.compiler, self.root, 0)
+
+    @property
+    def _job(self) -> tuple[Compiler, ir.Node]:
+        return self.compiler, self.root
+
     def losses(self) -> Losses:
         """What is lost on the engine that takes the value."""
         attempt = next(self.compiler.attempts(self.root))
         if not attempt.engine.compiles_masks:
-            attempt = _compile(self.compiler, self.root, 0).attempt
+            attempt = self.compiled().attempt
         return attempt.artifact.losses
 
 
@@ -219,7 +238,7 @@ class _InValue(Position):
     @property
     def stage(self) -> str:
         value, _, sequel = self.occurrence
-        engine = _compile(value.compiler, value.root, 0).attempt.engine
+        engine = value.compiled().attempt.engine
         return f"{'undeclared key' if sequel else 'value'} on {engine.name}"
 
     def _session(self, walk: Walk) -> Session:
@@ -228,7 +247,7 @@ class _InValue(Position):
         if session is None:
             if len(sessions) >= _MOST_SESSIONS:
                 del sessions[next(iter(sessions))]
-            session = sessions[value.root] = Session(_compile(value.compiler, value.root, 0))
+            session = sessions[value.root] = Session(value.compiled())
         return session
 
     def allowed(self, walk: Walk) -> Allowed:

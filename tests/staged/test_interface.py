@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import multiprocessing
 import subprocess
 import sys
 import tracemalloc
@@ -205,6 +206,18 @@ def test_a_discarded_tokenizer_is_freed():
     del tokenizer
     gc.collect()
     assert alive() is None
+
+
+def test_a_forked_process_goes_on_compiling():
+    assert admits(REQUEST, TURN)
+    parameters = members(a={"type": "integer", "maximum": 4711})
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(not admits_call(parameters, {"a": 4711}))
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_llguidance_needs_no_torch():
