@@ -7,7 +7,6 @@ server. So a `Constraint` catches it, and refuses its next token, which fails th
 from __future__ import annotations
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,6 @@ class Matchers:
 
     def __init__(self, service: Service, vocab_size: int, logger: logging.Logger) -> None:
         self.logger = logger
-        self._reporter = ThreadPoolExecutor(1, "xtml-relaxations")
         self._service = service
         self._vocab_size = vocab_size
         markers = service.tokenizer.marker_ids(service.format)
@@ -58,8 +56,8 @@ class Matchers:
         return AdjustedConstraint(matcher, self, terms.sampling, _last_free_channel(request))
 
     def log_relaxations(self, finished: Any) -> None:
-        """Working them out may compile something, so the scheduler's step does not wait for it."""
-        self._reporter.submit(lambda: [_log_once(self.logger, r) for r in finished.met_relaxations])
+        for relaxation in finished.met_relaxations:
+            _log_once(self.logger, relaxation)
 
 
 class Constraint:
@@ -86,7 +84,7 @@ class Constraint:
                 return False
             if token == self._stop_id:
                 self.is_terminated = True
-                self._matchers.log_relaxations(self._matcher.fork())
+                self._matchers.log_relaxations(self._matcher)
         except Exception:
             self._break()
             return False

@@ -97,6 +97,9 @@ class Service:
     def ticket(self, request: Request, opening: Opening, sampling: Sampling) -> str | None:
         """None for a request that needs no grammar. Even one would slow its whole batch."""
         settings = self.settings
+        if request.prefill and request.prefill.text and not opening.prefill:
+            reason = "this server continues a message only under `continue_final_message`"
+            raise RequestError("messages.partial", reason)
         request = replace(
             request,
             effort=self.format.profile.default_effort if opening.thinking else None,

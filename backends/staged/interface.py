@@ -90,7 +90,7 @@ class Matcher:
         forked._history = self._history.copy()
         walk = forked._walk = Walk(self._turn)
         walk.length, walk.entered = self._walk.length, self._walk.entered.copy()
-        walk.late_losses = self._walk.late_losses.copy()
+        walk.losses = self._walk.losses.copy()
         walk.sessions = {value: session.copy() for value, session in self._walk.sessions.items()}
         return forked
 
@@ -119,12 +119,12 @@ class Matcher:
     @property
     def relaxations(self) -> list[Relaxation]:
         """Where the matcher departs from the request. This compiles every tool."""
-        return self._turn.relaxations(self._turn.tools, self._walk.late_losses)
+        return self._turn.all_relaxations(self._walk.losses)
 
     @property
     def met_relaxations(self) -> list[Relaxation]:
-        """Those of the turn, its answer and the tools that it has called so far."""
-        return self._turn.relaxations(self._walk.entered, self._walk.late_losses)
+        """Those of the answer, and of the tools and values reached so far. Nothing is compiled."""
+        return self._turn.relaxations(self._walk.entered, self._walk.losses)
 
     @property
     def vocab_size(self) -> int:

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 # A bitmask or None, and further ids to allow. Most positions in a tag allow only a few ids.
 Allowed: TypeAlias = tuple[bytes | bytearray | None, Sequence[int]]
 Stack: TypeAlias = "tuple[Instruction, Stack] | None"
+# An instruction's first token, and the rest of it.
+Halves: TypeAlias = "tuple[Instruction, Instruction]"
 # From an undeclared key, as it is written, to what follows it.
 KeySequel: TypeAlias = Callable[[bytes], Stack]
 
@@ -22,7 +24,7 @@ KeySequel: TypeAlias = Callable[[bytes], Stack]
 class Walk:
     """What one matcher does not share with any other."""
 
-    __slots__ = ("entered", "late_losses", "length", "sessions", "tools")
+    __slots__ = ("entered", "losses", "length", "sessions", "tools")
 
     def __init__(self, tools: Tools) -> None:
         # The tokens that were accepted, including one that is being tried.
@@ -32,8 +34,8 @@ class Walk:
         self.tools = tools
         # The tools that were called, in order.
         self.entered: dict[str, None] = {}
-        # What was lost because an engine gave up in the middle of a value.
-        self.late_losses: dict[Any, Any] = {}
+        # What the engines lose in the values that were reached.
+        self.losses: dict[Any, Any] = {}
 
 
 class Trail:
@@ -70,7 +72,7 @@ class Instruction(Protocol):
 
 
 class Tools(Protocol):
-    def call(self, after_name: Instruction, rest: Stack, walk: Walk) -> Position:
+    def call(self, after_name: Halves, rest: Stack, walk: Walk) -> Position:
         """The position at the start of a tool's name."""
 
 

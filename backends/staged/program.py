@@ -26,7 +26,7 @@ from .alphabet import Alphabet, Vocabulary
 from .arguments import Arguments, Signature
 from .bitmasks import Rows
 from .engines import engines_for
-from .positions import Ids, Instruction, Loop, OneOf, Position, Series, Stack, Walk
+from .positions import Halves, Ids, Instruction, Loop, OneOf, Position, Series, Stack, Walk
 from .text import FreeText
 from .values import Compiler, Value
 from .words import Constants, Trie, Word
@@ -68,7 +68,7 @@ _alphabet = owned(bounded(8))(Alphabet)
 
 @dataclass(eq=False, slots=True)
 class _Callee:
-    after_name: Instruction
+    after_name: Halves
 
     def enter(self, rest: Stack, walk: Walk) -> Position:
         return walk.tools.call(self.after_name, rest, walk)
@@ -107,7 +107,7 @@ class Translator:
             case ir.Members():
                 return Arguments(Signature(node, self))
             case ir.Callee(after_name):
-                return _Callee(self.instruction(after_name))
+                return _Callee(_halves(self.instruction(after_name)))
         return _NOTHING_TO_DO  # an empty segment
 
     def word(self, node: ir.Node) -> Word | None:
@@ -165,6 +165,13 @@ class Translator:
         return self._one_of(node.items if isinstance(node, ir.Choice) else (node,))
 
 
+def _halves(instruction: Instruction) -> Halves:
+    first, *others = instruction.instructions if isinstance(instruction, Series) else (instruction,)
+    if isinstance(first, Ids) and len(first.tokens) > 1:
+        first, others = Ids(first.tokens[:1]), [Ids(first.tokens[1:]), *others]
+    return first, Series(tuple(others))
+
+
 def _is_free_text(node: ir.Node) -> bool:
     """Whether it is raw text with no other constraint than its length."""
     return isinstance(node, ir.Text) and (node.language, node.encoding) == _ANY_RAW_TEXT
@@ -209,7 +216,7 @@ def engine_values(instruction: Instruction) -> Iterator[Value]:
             yield instruction
         case Series(inner) | OneOf(inner):
             parts = inner
-        case Loop(item) | _Callee(item):
+        case Loop(item) | _Callee((_, item)):
             parts = (item,)
         case Arguments(signature):
             parts = signature.parts()

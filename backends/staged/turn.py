@@ -20,7 +20,7 @@ from xtml_grammar.relaxation import ADMITS, BLOCKS, Relaxation
 from xtml_grammar.request import Request, Tool
 
 from . import ahead
-from .positions import Instruction, Position, Stack, Walk, either
+from .positions import Halves, Instruction, Position, Stack, Walk, either, proceed
 from .program import Program, Translator, engine_values
 from .values import Losses, Value, logger
 from .words import ALL, Trie
@@ -80,6 +80,15 @@ def _compiled_tool(program: Program, tool: Tool, options: Options) -> _CompiledT
     return compiled
 
 
+class _Settled(NamedTuple):
+    turn: Turn
+    name: str
+
+    def enter(self, rest: Stack, walk: Walk) -> Position:
+        self.turn.prepare(self.name)
+        return proceed(rest, walk)
+
+
 class _ArgumentsOf(NamedTuple):
     turn: Turn
     name: str
@@ -116,31 +125,38 @@ class Turn:
         words = [program.tokenizer.encode_segment(program.format.escape(n)) for n in self.tools]
         return list(self.tools), Trie(words, program.vocabulary, "tool name")
 
-    def call(self, after_name: Instruction, rest: Stack, walk: Walk) -> Position:
+    def call(self, after_name: Halves, rest: Stack, walk: Walk) -> Position:
         sequel = partial(self._after_name, after_name)
         return either(self._names[1].start(ALL, sequel, rest, walk))
 
-    def _after_name(self, after_name: Instruction, number: int, rest: Stack) -> Stack:
+    def _after_name(self, after_name: Halves, number: int, rest: Stack) -> Stack:
         name = self._names[0][number]
+        # One name may begin another, so a name is settled only by the token after it.
+        first, others = after_name
+        return first, (_Settled(self, name), (others, (_ArgumentsOf(self, name), rest)))
+
+    def prepare(self, name: str) -> None:
         job = (self.program, self.tools[name], self.options)
         if name not in self._compiled and _tool_key(*job) not in self.program.ready_tools:
             ahead.begin((self, name), partial(_compiled_tool, *job))
-        return after_name, (_ArgumentsOf(self, name), rest)
 
-    def relaxations(self, names: Iterable[str], late_losses: Losses) -> list[Relaxation]:
-        """Those of the layout, the answer, and the tools with these names."""
-        schemas: list[tuple[str | None, CompiledSchema]] = []
-        notes, instructions = list(self._notes), [self.root]
-        for name in names:
-            tool = self._compiled.get(name)
-            tool = tool or _compiled_tool(self.program, self.tools[name], self.options)
-            instructions.append(tool.arguments)
-            schemas += [(name, tool.schema)] if tool.schema else []
-            notes += [Relaxation(name, "", "parameters", tool.fault, ADMITS)] if tool.fault else []
+    def all_relaxations(self, met_losses: Losses) -> list[Relaxation]:
+        """`met_losses` may hold more than compiling shows, if an engine gave up inside a value."""
+        instructions = (self.root, *(self.compiled(name).arguments for name in self.tools))
         values = {value.root: value for part in instructions for value in engine_values(part)}
         losses: Losses = {}
-        for lost in (*(value.losses() for value in values.values()), late_losses):
+        for lost in (*(value.losses() for value in values.values()), met_losses):
             losses.update({node: (*losses.get(node, ()), *more) for node, more in lost.items()})
+        return self.relaxations(self.tools, losses)
+
+    def relaxations(self, names: Iterable[str], losses: Losses) -> list[Relaxation]:
+        """Those of the layout, the answer and the named tools, given what the engines lose."""
+        schemas: list[tuple[str | None, CompiledSchema]] = []
+        notes = list(self._notes)
+        for name in names:
+            tool = self.compiled(name)
+            schemas += [(name, tool.schema)] if tool.schema else []
+            notes += [Relaxation(name, "", "parameters", tool.fault, ADMITS)] if tool.fault else []
         root, answer, layout_notes = self._layout
         return relaxations_of(CompiledTurn(root, schemas + answer, notes + layout_notes), losses)
 

@@ -224,7 +224,7 @@ class Session:
         failed = self._compiled
         self._compiled = _compile(failed.compiler, failed.root, failed.number + 1)
         self._engine, self._trail, self._mask = None, _NO_TOKENS, None
-        walk.late_losses.update(self.attempt.artifact.losses)
+        walk.losses.update(self.attempt.artifact.losses)
 
 
 class _InValue(Position):
@@ -248,6 +248,7 @@ class _InValue(Position):
             if len(sessions) >= _MOST_SESSIONS:
                 del sessions[next(iter(sessions))]
             session = sessions[value.root] = Session(value.compiled())
+            walk.losses.update(session.attempt.artifact.losses)
         return session
 
     def allowed(self, walk: Walk) -> Allowed:

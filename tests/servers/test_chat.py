@@ -205,7 +205,6 @@ def test_a_called_tools_relaxations_are_logged_once(server, client, logged):
     both_ways(server, client, _inexact("uncalled"), turn("Hm", "No call"))
     for request in (forged, forged | NO_THINKING, _inexact("last")):
         both_ways(server, client, request | required, 0)
-    # One thread writes the lines, in order.
     lines = [logged.get(timeout=60) for _ in range(2)]
     assert "forged" in lines[0] and "uniqueItems" in lines[0] and "\n" not in lines[0]
     assert "'last'" in lines[1]
@@ -222,3 +221,10 @@ def test_only_what_shapes_the_grammar_travels(server, client, monkeypatch):
     (ticket,) = tickets
     assert "city" in ticket and len(ticket) < 500
     assert not any(word in ticket for word in (USER["content"], "The weather now.", "clock"))
+
+
+@pytest.mark.skipif(INSTALLED == "sglang", reason="SGLang drops the field before a plugin sees it")
+def test_a_partial_message_that_the_server_would_not_continue_is_refused(client):
+    messages = [USER, {"role": "assistant", "content": "It is", "partial": True}]
+    with pytest.raises(openai.BadRequestError, match="continue_final_message"):
+        ask(client, {"messages": messages})

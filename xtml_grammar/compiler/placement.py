@@ -19,7 +19,7 @@ def relaxations_of(
     unplaced = dict(losses)
     for tool, schema in turn.schemas:
         notes = list(schema.notes)
-        for node, sites in schema.sites.items():
+        for node, sites in schema.sites.items() if losses else ():
             unplaced.pop(node, None)
             for loss in losses.get(node, ()):
                 notes += (note for site in sites for note in place(loss, *site))
