@@ -10,12 +10,15 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 # Work that is this far behind would not be ready in time anyway.
 _MOST_WAITING = 256
+# Python runs one thread at a time, so the worker first lets the step that woke it finish.
+_REST_OF_A_STEP = 0.001
 
 
 class _Worker:
@@ -24,8 +27,9 @@ class _Worker:
         self.jobs: dict[Hashable, Future[None]] = {}
         self.lock = threading.Lock()
 
-    def run(self, key: Hashable, work: Callable[[], object]) -> None:
+    def run(self, key: Hashable, work: Callable[[], object], delay: float) -> None:
         try:
+            time.sleep(delay)
             work()  # if it fails, so will the one who needs the result
         finally:
             with self.lock:
@@ -43,7 +47,8 @@ def begin(key: Hashable, work: Callable[[], object]) -> None:
     # A pool refuses work while the interpreter exits, or if no thread can be started.
     with worker.lock, suppress(RuntimeError):
         if key not in worker.jobs and len(worker.jobs) < _MOST_WAITING:
-            worker.jobs[key] = worker.pool.submit(worker.run, key, work)
+            delay = 0 if worker.jobs else _REST_OF_A_STEP
+            worker.jobs[key] = worker.pool.submit(worker.run, key, work, delay)
 
 
 def settle(key: Hashable) -> None:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import compress, count, repeat
 from typing import NamedTuple
 
 from xtml_grammar.caching import bounded, owned
@@ -60,6 +61,11 @@ class Vocabulary:
             if (token := self._ids.get(text[start:end])) is not None:
                 for twin in (token, *self._twins.get(text[start:end], ())):
                     yield twin, end - start
+
+    def matching(self, text: bytes) -> list[int]:
+        """The tokens that `text` begins with, and those that begin with it."""
+        longer = compress(count(), map(bytes.startswith, self.tokens, repeat(text)))
+        return [*(token for token, _ in self.tokens_at(text, 0)), *longer]
 
     def spell(self, ids: Iterable[int]) -> bytes:
         return b"".join(map(self.tokens.__getitem__, ids))
@@ -143,9 +149,9 @@ class Alphabet:
     def prepare(self) -> None:
         """Work out the masks that ordinary text needs, so that no step of a turn waits for one."""
         phases = {self.after(CLEAR, token) for token in self._others}
+        phases |= {Phase(escape=begun) for begun in self._escape_starts - self._escapes}
         for phase in filter(None, phases):
             self.bitmask(phase, None)
-        self.bitmask(CLEAR, 0)
 
     def bitmask(self, phase: Phase, room: int | None) -> bytes:
         """The tokens that may follow, and in which at most `room` characters begin."""
@@ -161,8 +167,10 @@ class Alphabet:
             suspects = [token for token in self._others if differs[tokens[token][0]]]
             return self._clear_bits & ~self.vocabulary.bits(suspects) | self._bits(phase, suspects)
         fits = [self._step(phase, byte) is not None for byte in range(256)]
-        candidates = range(len(tokens)) if phase.escape else self._others
-        return self._bits(phase, [t for t in candidates if tokens[t] and fits[tokens[t][0]]])
+        if not phase.escape:
+            return self._bits(phase, [t for t in self._others if fits[tokens[t][0]]])
+        rests = [e.removeprefix(phase.escape) for e in self._escapes if e.startswith(phase.escape)]
+        return self._bits(phase, [t for rest in rests for t in self.vocabulary.matching(rest)])
 
     def _bits(self, phase: Phase, candidates: list[int]) -> int:
         return self.vocabulary.bits(token for token in candidates if self.after(phase, token))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -40,6 +41,19 @@ class Translator(Protocol):
     def values_in(self, instruction: Instruction) -> list[Value]: ...
 
 
+@dataclass(eq=False, slots=True)
+class _AfterKey:
+    """The rest of an argument. Its values can be compiled while the model finishes the tag."""
+
+    instruction: Instruction
+    values: list[Value]
+
+    def enter(self, rest: Stack, walk: Walk) -> Position:
+        for value in self.values if self.values and walk.has_gaps else ():
+            value.prepare()
+        return self.instruction.enter(rest, walk)
+
+
 class Signature:
     """The arguments of one call. The members with a declared key come first."""
 
@@ -54,25 +68,18 @@ class Signature:
         self.required = sum(member.required << n for n, member in enumerate(node.members))
         self.all_declared = (1 << len(words)) - 1
         self._excluded = {n: self._exclusions(key) for n, key in self.undeclared.items()}
-        self._values: dict[int, tuple[Instruction, list[Value]]] = {}
+        self._values: dict[int, _AfterKey] = {}
 
-    def _translated(self, number: int) -> tuple[Instruction, list[Value]]:
+    def after_key(self, number: int) -> _AfterKey:
         if number not in self._values:
             instruction = self.translator.instruction(self.node.members[number].value)
-            self._values[number] = instruction, self.translator.values_in(instruction)
+            self._values[number] = _AfterKey(instruction, self.translator.values_in(instruction))
         return self._values[number]
-
-    def after_key(self, number: int) -> Instruction:
-        """The rest of a member's tag, and its value, which can now be compiled ahead."""
-        instruction, values = self._translated(number)
-        for value in values:
-            value.prepare()
-        return instruction
 
     def parts(self) -> tuple[Instruction, ...]:
         """Every value, and each kind of undeclared key that an engine enforces."""
         keys = (key for n, key in self.undeclared.items() if self._excluded[n] is None)
-        values = (self._translated(number)[0] for number in range(len(self.node.members)))
+        values = (self.after_key(number).instruction for number in range(len(self.node.members)))
         return (*values, *map(self.translator.value, keys))
 
     def _exclusions(self, key: ir.Text) -> frozenset[bytes] | None:

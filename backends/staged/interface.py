@@ -90,6 +90,7 @@ class Matcher:
         forked._history = self._history.copy()
         walk = forked._walk = Walk(self._turn)
         walk.length, walk.entered = self._walk.length, self._walk.entered.copy()
+        walk.began = self._walk.began
         walk.losses = self._walk.losses.copy()
         walk.sessions = {value: session.copy() for value, session in self._walk.sessions.items()}
         return forked

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 # A bitmask or None, and further ids to allow. Most positions in a tag allow only a few ids.
@@ -20,11 +21,13 @@ Halves: TypeAlias = "tuple[Instruction, Instruction]"
 # From an undeclared key, as it is written, to what follows it.
 KeySequel: TypeAlias = Callable[[bytes], Stack]
 
+_SHORTEST_MODEL_STEP = 0.0005
+
 
 class Walk:
     """What one matcher does not share with any other."""
 
-    __slots__ = ("entered", "losses", "length", "sessions", "tools")
+    __slots__ = ("began", "entered", "length", "losses", "sessions", "tools")
 
     def __init__(self, tools: Tools) -> None:
         # The tokens that were accepted, including one that is being tried.
@@ -32,10 +35,16 @@ class Walk:
         # The engines' own matchers, by the value that each enforces.
         self.sessions: dict[Any, Any] = {}
         self.tools = tools
+        self.began = monotonic()
         # The tools that were called, in order.
         self.entered: dict[str, None] = {}
         # What the engines lose in the values that were reached.
         self.losses: dict[Any, Any] = {}
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a model sets the pace. In a replay, compiling ahead would only add work."""
+        return monotonic() - self.began > _SHORTEST_MODEL_STEP * self.length
 
 
 class Trail:

@@ -17,6 +17,7 @@ from xtml_grammar.schema.precheck import check_limits
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 from ..processor import LogitsProcessor
+from .alphabet import CLEAR
 from .interface import Matcher
 from .program import Program, engine_values
 from .turn import Turn
@@ -99,6 +100,8 @@ def _program(
     """Does all that is needed once for a vocabulary, so that no step of a turn has to."""
     program = Program(tokenizer, format, engine, size, spelled)
     program.text_alphabet.prepare()
+    program.text_alphabet.bitmask(CLEAR, 0)
+    program.key_alphabet.prepare()
     if not program.values.engines[0].compiles_masks:
         tool = {"name": "tool", "parameters": {"type": "object", "properties": _COMMON_VALUES}}
         turn = Turn(read_request([tool], format), _DEFAULT_OPTIONS, program)

@@ -85,7 +85,8 @@ class _Settled(NamedTuple):
     name: str
 
     def enter(self, rest: Stack, walk: Walk) -> Position:
-        self.turn.prepare(self.name)
+        if walk.has_gaps:
+            self.turn.prepare(self.name)
         return proceed(rest, walk)
 
 

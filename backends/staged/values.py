@@ -36,6 +36,7 @@ _CACHED_BYTES = 128_000_000
 _BYTES_PER_VALUE, _BYTES_PER_CHARACTER = 200_000, 100
 # A union has many values in progress at once, and a dropped session must read its value again.
 _MOST_SESSIONS = 2 * limits.MAX_ALTERNATIVES
+_MASKS_PER_LEXER = 4000
 
 
 class Attempt(NamedTuple):
@@ -89,8 +90,18 @@ class _Compiled:
         # The attempt's place among all attempts.
         self.number = number
         self.attempt = attempt
-        self.template = attempt.engine.compile(attempt.artifact.text)
-        self.first_mask = self.template.mask()
+        self.renew()
+        self.first_mask = self._template.mask()
+
+    def renew(self) -> None:
+        self._template = self.attempt.engine.compile(self.attempt.artifact.text)
+        self.masks_given = 0
+
+    def new_matcher(self) -> EngineMatcher:
+        """Copies of one llguidance matcher share a lexer that grows, so it is replaced in time."""
+        if self.masks_given > _MASKS_PER_LEXER and not self.attempt.engine.compiles_masks:
+            self.renew()
+        return self._template.fresh()
 
 
 def _weight(compiled: _Compiled) -> int:
@@ -160,13 +171,14 @@ class _Occurrence(NamedTuple):
 class Session:
     """One matcher's copy of a value's engine, and the trail that it has read."""
 
-    __slots__ = ("_compiled", "_engine", "_mask", "_trail")
+    __slots__ = ("_compiled", "_engine", "_failed_at", "_mask", "_trail")
 
     def __init__(self, compiled: _Compiled) -> None:
         self._compiled = compiled
         self._engine: EngineMatcher | None = None
         self._trail = _NO_TOKENS
         self._mask: Mask | None = None
+        self._failed_at: Trail | None = None
 
     def copy(self) -> Session:
         copied = Session(self._compiled)
@@ -184,8 +196,9 @@ class Session:
         while trail is not self._trail or self._mask is None:
             try:
                 self._mask = self._engine_at(trail).mask()
+                self._compiled.masks_given += 1
             except EngineFailure:
-                self._fall_back(walk)
+                self._recover(trail, walk)
         return self._mask
 
     def can_end(self, trail: Trail, walk: Walk) -> bool:
@@ -193,25 +206,22 @@ class Session:
 
     def extended(self, trail: Trail, token: int, walk: Walk) -> Trail | None:
         """The trail with one more token, if the value allows it."""
-        known = self._mask if trail is self._trail else None
-        known = self._compiled.first_mask if trail is _NO_TOKENS else known
-        if known:
-            return Trail(trail, token) if known.bitmask[token >> 3] >> (token & 7) & 1 else None
-        while True:
-            try:
-                if not self._engine_at(trail).accept(token):
-                    return None
-            except EngineFailure:
-                self._fall_back(walk)
-                continue
-            self._trail, self._mask = Trail(trail, token), None
-            return self._trail
+        has_mask = trail is _NO_TOKENS or (trail is self._trail and self._mask)
+        try:
+            if not has_mask and self._engine_at(trail).accept(token):
+                self._trail, self._mask = Trail(trail, token), None
+                return self._trail
+        except EngineFailure:
+            self._recover(trail, walk)
+        # The mask has the last word, since an engine at its limits may refuse without saying so.
+        is_allowed = self.mask(trail, walk).bitmask[token >> 3] >> (token & 7) & 1
+        return Trail(trail, token) if is_allowed else None
 
     def _engine_at(self, trail: Trail) -> EngineMatcher:
         engine, shared = self._engine, trail.shared_depth(self._trail)
         surplus = self._trail.depth - shared
         if engine is None or (surplus and not (shared and engine.rollback(surplus))):
-            engine, shared = self._compiled.template.fresh(), 0
+            engine, shared = self._compiled.new_matcher(), 0
         if trail is not self._trail:
             self._engine, self._trail, self._mask = engine, trail, None
         if not all(map(engine.accept, trail.tokens(shared))):
@@ -219,12 +229,17 @@ class Session:
         self._engine = engine
         return engine
 
-    def _fall_back(self, walk: Walk) -> None:
-        """An engine gave up in mid-value, so the next attempt reads the value from its start."""
+    def _recover(self, trail: Trail, walk: Walk) -> None:
+        """An engine gave up at `trail`. Other turns may have used up its limits, so it gets a
+        second try from a new start. After that, the next attempt takes the value."""
         failed = self._compiled
-        self._compiled = _compile(failed.compiler, failed.root, failed.number + 1)
+        if trail is self._failed_at:
+            self._compiled = _compile(failed.compiler, failed.root, failed.number + 1)
+            walk.losses.update(self.attempt.artifact.losses)
+        else:
+            failed.renew()
+        self._failed_at = trail
         self._engine, self._trail, self._mask = None, _NO_TOKENS, None
-        walk.losses.update(self.attempt.artifact.losses)
 
 
 class _InValue(Position):

@@ -20,12 +20,17 @@ from tests.turns import FIND, INTEGER, STRING, TOOLS, call, chat, members, tool,
 from xtml_grammar import RequestError, SetupError, Tokenizer, clear_caches, compile_request
 from xtml_grammar.backends import staged
 from xtml_grammar.backends.llguidance import engine as on_llguidance
+from xtml_grammar.backends.staged import ahead, positions
 
 REQUEST = chat(tools=TOOLS, tool_choice="required")
 TURN = turn(
     call("find", {"query": "the 日本", "limit": 12, "globs": ["a", "b"]}), call("now", index=2)
 )
 WORDS = (generated_tokenizer().vocab_size + 31) // 32
+
+
+def wait_for_the_worker():
+    ahead._worker.pool.submit(int).result()
 
 
 def masks_along(matcher, ids):
@@ -204,11 +209,39 @@ def test_a_discarded_tokenizer_is_freed():
     assert all(map(staged.matcher(REQUEST, tokenizer).accept_token, turns.ids(TURN, tokenizer)))
     alive = weakref.ref(tokenizer)
     del tokenizer
+    wait_for_the_worker()
     gc.collect()
     assert alive() is None
 
 
-def test_a_forked_process_goes_on_compiling():
+def test_masks_are_the_same_when_values_are_compiled_ahead(monkeypatch, caplog):
+    ids = encode(TURN)
+    expected = masks_along(start(REQUEST), ids)
+    clear_caches()
+    monkeypatch.setattr(positions, "_SHORTEST_MODEL_STEP", 0)
+    matcher, found = start(REQUEST), []
+    with caplog.at_level(logging.DEBUG, "xtml_grammar.staged"):
+        for token in ids:
+            found += masks_along(matcher, [token])
+            wait_for_the_worker()  # as a slow model would
+    assert found == expected
+    assert {record.threadName[:4] for record in caplog.records} == {"xtml"}
+
+
+def test_one_turn_cannot_use_up_an_engines_limits_for_the_next(monkeypatch):
+    staged.warm_up(generated_tokenizer(), engine="llguidance")
+    limits = on_llguidance._LIMITS | {"max_lexer_states": 1500}
+    monkeypatch.setattr(on_llguidance, "_LIMITS", limits)
+    parameters = members(a={"type": "array", "items": {"type": "string", "maxLength": 2999}})
+    admits_call(parameters, {"a": ["x y " * 700]}, engine="llguidance")
+    assert admits_call(parameters, {"a": ["x"]}, engine="llguidance")
+    assert not admits_call(parameters, {"a": ["x", 1]}, engine="llguidance")
+    clear_caches()
+
+
+def test_a_forked_process_goes_on_compiling(monkeypatch):
+    monkeypatch.setattr(positions, "_SHORTEST_MODEL_STEP", 0)
+    clear_caches()
     assert admits(REQUEST, TURN)
     parameters = members(a={"type": "integer", "maximum": 4711})
     child = multiprocessing.get_context("fork").Process(

@@ -20,9 +20,10 @@ def accepted_tokens(matcher):
     """A bool for each token, found by trying each."""
     accepted = numpy.zeros(len(mask_of(matcher)), bool)
     for token in range(matcher.vocab_size):
-        # After a mask, a matcher may answer from it. A step away and back makes it forget.
         if matcher.accept_token(token):
             accepted[token] = True
+            # The engine may be asked only now, and it must agree.
+            assert matcher.is_terminated() or token % 16 or mask_of(matcher).any()
             matcher.rollback()
     return accepted
 
