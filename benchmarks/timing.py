@@ -17,7 +17,8 @@ from tests.data import k3_tokenizer
 from tests.turns import INTEGER, STRING, call, end, ids, members, start, turn
 
 Job = tuple[dict[str, Any], list[int]]
-_WARM_UP = calling({"first": members(name=STRING, count=INTEGER, list={"type": "array"})})
+_STRINGS = {"type": "array", "items": STRING}
+_WARM_UP = calling({"first": members(name=STRING, count=INTEGER, list=_STRINGS)})
 _WARM_UP_TURN = turn(call("first", {"name": "x", "count": 1, "list": ["y"]}))
 
 

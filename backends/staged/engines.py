@@ -57,6 +57,8 @@ class Engine(ABC):
     module: ClassVar[str]
     # Such an engine scans the vocabulary when it compiles, and keeps the masks that it finds.
     compiles_masks: ClassVar[bool] = True
+    # Whether it is worth compiling a value that the turn may not reach after all.
+    compiles_ahead: ClassVar[bool] = True
     # The marker that the engine is told to expect after a value.
     ending: ClassVar[str] = "end"
 
@@ -176,6 +178,7 @@ class _OnXgrammar(NamedTuple):
 class _Outlines(Engine):
     name, module = "outlines", "outlines_core"
     ending = "close"
+    compiles_ahead = False
     _MOST_SECONDS = 60
 
     def emit(self, root: ir.Node, context: Context) -> Artifact:
@@ -229,6 +232,8 @@ def engines_for(name: str | None, tokenizer: Tokenizer, format: Format, size: in
     """The named engine, or all that are installed. Later ones take what the first can't."""
     if name is None:
         kinds = [kind for kind in ENGINES.values() if find_spec(kind.module)]
+        # outlines can take minutes over a value that the others refuse, so it is no stand-in.
+        kinds = [kind for kind in kinds if kind is not _Outlines] or kinds
         if not kinds:
             raise SetupError("engine", "none is installed; install xtml-grammar[llguidance]")
     elif name in ENGINES:

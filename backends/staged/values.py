@@ -139,7 +139,7 @@ class Value:
 
     def prepare(self) -> None:
         """The turn is about to reach this value."""
-        if self.root not in self.compiler.ready:
+        if self.compiler.engines[0].compiles_ahead and self.root not in self.compiler.ready:
             ahead.begin(self._job, partial(_compile, self.compiler, self.root, 0))
 
     def compiled(self) -> _Compiled:
