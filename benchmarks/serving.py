@@ -204,6 +204,8 @@ async def _post(server: Any, jobs: list[Job]) -> tuple[list[Any], float]:
 
 def _admit(core: Any, messages: list[Any], awaited: int) -> Admission:
     """Run the scheduler's side until `awaited` requests can be scheduled, and abort the others."""
+    # A real scheduler has its own process, so it does not collect the front end's garbage.
+    gc.collect()
     arriving = list(enumerate(messages))[::-1]
     waiting: dict[int, tuple[Any, float]] = {}
     waits: dict[int, float] = {}

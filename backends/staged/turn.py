@@ -69,7 +69,7 @@ def _compiled_tool(program: Program, tool: Tool, options: Options) -> _CompiledT
     except RequestError as error:
         schema = compile_tool(tool, False, *job)
         fault = f"the schema {error.reason}, so any arguments pass"
-    weight = 1000 + schema.steps + len(tool.parameters or b"") // 8
+    weight = 3000 + schema.steps + len(tool.parameters or b"") // 8
     if isinstance(unit := schema.node, ir.Unit):
         arguments = Translator(program, unit).instruction(unit.body)
         compiled = _CompiledTool(arguments, schema, fault, weight)

@@ -72,7 +72,7 @@ class Compiler:
                     yield Attempt(engine, Artifact(artifact.text, artifact.losses | lost))
 
 
-@owned(weighted(16_000_000, lambda artifact: 2000 + (len(artifact.text) if artifact else 0)))
+@owned(weighted(16_000_000, lambda artifact: 16_000 + (len(artifact.text) if artifact else 0)))
 def _emit(compiler: Compiler, engine: Engine, root: ir.Node) -> Artifact | None:
     try:
         artifact = engine.emit(root, compiler.context)

@@ -54,7 +54,8 @@ def settings_of(format: Format, options: Options) -> Settings:
     )
 
 
-@weighted(8_000_000, lambda compiled: compiled.steps + 500, lambda data, _, *job: (data, *job))
+# Even a small schema leaves dozens of objects, and each lengthens the host's garbage collections.
+@weighted(8_000_000, lambda compiled: compiled.steps + 3000, lambda data, _, *job: (data, *job))
 def compile_schema(
     data: bytes, place: str, settings: Settings, envelope: Envelope | None, spelled: bool
 ) -> CompiledSchema:

@@ -120,7 +120,7 @@ def read_tool_json(data: bytes, field: str, legacy: bool = False) -> ToolList:
 def _read_json(data: bytes, field: str, legacy: bool) -> tuple[ToolList, int]:
     """The list, and the bytes that it keeps in the cache: fields that we drop stay in its key."""
     found = (None if legacy else _function_tools(data, field)) or _any_tools(data, field, legacy)
-    return found, max(len(data), len(found.declarations)) + 1000
+    return found, max(len(data), len(found.declarations)) + 8000
 
 
 def _function_tools(data: bytes, field: str) -> ToolList | None:
