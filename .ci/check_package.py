@@ -24,8 +24,19 @@ for target in ("structural_tag", "ebnf", "lark", "gbnf", "regex"):
 assert xtml.render(request).token_ids(xtml.Tokenizer.builtin()) and xtml.chat_template()
 assert [problem.code for problem in xtml.validate("Hm", request)] == ["truncated", "call_required"]
 """
-# These need no engine, and between them use every dependency of the core.
-CORE_TESTS = ("validator", "regular/test_pattern.py", "parser/test_transcript.py")
+# These need no torch, and between them use every dependency of the core and its llguidance extra.
+CORE_TESTS = (
+    "format/test_loader.py",
+    "format/test_profile.py",
+    "parser/test_transcript.py",
+    "regular/test_pattern.py",
+    "request/test_chat.py",
+    "staged/test_exact.py",
+    "validator/test_bounds.py",
+    "validator/test_schemas.py",
+    "validator/test_turn.py",
+)
+OTHER_ENGINES = "not xgrammar] and not outlines]"
 
 
 def run(*command: object, cwd: Path) -> None:
@@ -37,6 +48,7 @@ def check(label: str, folder: Path, *requirements: object) -> Path:
     run(sys.executable, "-m", "venv", folder / label, cwd=folder)
     run(scripts / "pip", "install", "-q", *requirements, cwd=folder)
     run(scripts / "python", "-c", MAIN_JOB, cwd=folder)
+    run(scripts / "xtml", "inspect", "request.json", cwd=folder)
     run(scripts / "xtml", "compile", "request.json", cwd=folder)
     run(scripts / "xtml", "validate", "log.jsonl", cwd=folder)
     print(f"package check, {label}: ok")
@@ -44,21 +56,23 @@ def check(label: str, folder: Path, *requirements: object) -> Path:
 
 
 def main() -> None:
-    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    dependencies = project["dependencies"] + project["optional-dependencies"]["llguidance"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shutil.copy(ROOT / "examples/request.json", folder)
         (folder / "log.jsonl").write_text('{"request": {}, "output": {"content": "Hi"}}')
         shutil.copytree(ROOT / "tests", folder / "tests")
+        shutil.copytree(ROOT / "examples", folder / "examples")
         run(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
         wheel = next(folder.glob("*.whl"))
         check("wheel", folder, wheel)
         check("git", folder, f"git+{ROOT.as_uri()}")
         lowest = [requirement.replace(">=", "==") for requirement in dependencies]
-        python = check("lowest", folder, wheel, "pytest", *lowest)
+        python = check("lowest", folder, wheel, "pytest", "jsonschema", *lowest)
         tests = [f"tests/{path}" for path in CORE_TESTS]
         subprocess.run(
-            [python, "-m", "pytest", "-q", "--import-mode=importlib", *tests],
+            [python, "-m", "pytest", "-q", "--import-mode=importlib", "-k", OTHER_ENGINES, *tests],
             cwd=folder,
             check=True,
         )

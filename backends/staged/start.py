@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from typing import Any
 
@@ -24,6 +25,7 @@ from .turn import Turn
 
 # A value is compiled only when it is reached, so it can afford larger bounds than a whole grammar.
 _DEFAULTS = {"length_limit": 1_000_000}
+_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)"')
 _LARGEST_VOCABULARY = 2**24
 _TYPES = ("integer", "number", "object", "array")
 # The values that need no more than a type, which many tools have.
@@ -88,7 +90,8 @@ def _check_schemas(request: Request, options: Options) -> None:
     ]
     for schema, field in enforced:
         check_limits(schema, field)
-    all_refer = len(enforced) == len(tools) and all(b'ef"' in schema for schema, _ in enforced)
+    # Broken references are an error only if every tool has one, so one tool without settles it.
+    all_refer = len(enforced) == len(tools) and all(_REFERENCE.search(s) for s, _ in enforced)
     if enforced and all_refer and all(upgrade(*found).fault for found in enforced):
         raise RequestError(enforced[0][1], upgrade(*enforced[0]).fault or "")
 

@@ -58,8 +58,7 @@ class Compiler:
 
     def attempts(self, root: ir.Node) -> Iterator[Attempt]:
         """The value on each engine, then ever looser stand-ins. A turn must be able to end."""
-        is_key = isinstance(root, ir.Text) and root.encoding is ir.Encoding.ATTRIBUTE
-        if isinstance(root, ir.Text) and is_key:
+        if isinstance(root, ir.Text) and root.encoding is ir.Encoding.ATTRIBUTE:
             looser: list[ir.Node] = [ir.Text(ir.ANY_TEXT, 0, None, root.encoding)]
         elif any(isinstance(node, ir.Text) for node in (root, *ir.children(root))):
             looser = [_FREE_TEXT]

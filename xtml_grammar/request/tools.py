@@ -23,15 +23,6 @@ from xtml_grammar.request.fields import read_list, read_objects
 from xtml_grammar.request.model import Api, Conversation, ServerTool, Tool, ToolList
 from xtml_grammar.request.tool_kinds import read_entry
 
-__all__ = [
-    "Tool",
-    "all_tools",
-    "declare_later",
-    "read_message_tools",
-    "read_tool_json",
-    "read_tools",
-]
-
 _MESSAGE_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
 _ABSENT = msgspec.Raw()
 _DICTS = {dict}
