@@ -26,16 +26,15 @@ assert [problem.code for problem in xtml.validate("Hm", request)] == ["truncated
 """
 # These need no torch, and between them use every dependency of the core and its llguidance extra.
 CORE_TESTS = (
-    "format/test_loader.py",
     "format/test_profile.py",
     "parser/test_transcript.py",
     "regular/test_pattern.py",
-    "request/test_chat.py",
     "staged/test_exact.py",
     "validator/test_bounds.py",
     "validator/test_schemas.py",
     "validator/test_turn.py",
 )
+TEST_TOOLS = ("pytest", "jsonschema")
 OTHER_ENGINES = "not xgrammar] and not outlines]"
 
 
@@ -69,7 +68,7 @@ def main() -> None:
         check("wheel", folder, wheel)
         check("git", folder, f"git+{ROOT.as_uri()}")
         lowest = [requirement.replace(">=", "==") for requirement in dependencies]
-        python = check("lowest", folder, wheel, "pytest", "jsonschema", *lowest)
+        python = check("lowest", folder, wheel, *TEST_TOOLS, *lowest)
         tests = [f"tests/{path}" for path in CORE_TESTS]
         subprocess.run(
             [python, "-m", "pytest", "-q", "--import-mode=importlib", "-k", OTHER_ENGINES, *tests],
