@@ -184,7 +184,7 @@ def logit_bias(body: Json) -> list[tuple[int, float]]:
 
 
 @asynccontextmanager
-async def completion(llama_url: str, job: Json) -> AsyncIterator[httpx.Response]:
+async def completion(llama_url: str, job: Json, context: str = "") -> AsyncIterator[httpx.Response]:
     timeout = httpx.Timeout(None, connect=10)
     try:
         async with (
@@ -195,7 +195,7 @@ async def completion(llama_url: str, job: Json) -> AsyncIterator[httpx.Response]
                 await response.aread()
                 # The client did not write the grammar, so a refused one is not its fault.
                 is_clients = response.status_code == 400 and "grammar" not in response.text.lower()
-                raise UpstreamError(response.text, 400 if is_clients else 502)
+                raise UpstreamError(context + response.text, 400 if is_clients else 502)
             yield response
     except httpx.HTTPError as error:
         raise UpstreamError(str(error) or type(error).__name__) from error
@@ -209,7 +209,8 @@ async def check_grammar(llama_url: str, job: Json) -> None:
     """
     rules = f"\n{job['grammar']}".replace("\nroot ::=", "\nprobed-root ::=")
     probe = {"prompt": job["prompt"], "grammar": f'root ::= "{PROBE_TEXT}"{rules}', "n_predict": 2}
-    async with completion(llama_url, probe) as response:
+    # A server that ignores the grammar may also fail on the bytes that the model then writes.
+    async with completion(llama_url, probe, "while trying the grammar: ") as response:
         if json.loads(await response.aread())["content"] != PROBE_TEXT:
             raise UpstreamError("ignored a grammar that it can't read; its log says why")
 

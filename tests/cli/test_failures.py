@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,11 @@ def running():
     """A run whose workers have started, and which waits for more lines."""
     command = [*XTML, "validate", "-", "--lines", "--jobs", "2", "--show", "0"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    process = subprocess.Popen(command, **pipes, text=True, start_new_session=True)
+    # A background job ignores Ctrl-C, and its children would inherit that.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen(
+        command, **pipes, text=True, start_new_session=True, preexec_fn=heeding
+    )
     # It reads no further than a few batches ahead of its workers' results.
     process.stdin.write((LINE[:-1] + " " * 20_000 + "\n") * 1000)
     process.stdin.flush()
