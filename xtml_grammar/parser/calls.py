@@ -46,11 +46,6 @@ class Call:
     def is_streamed(self) -> bool:
         return self._send is not None
 
-    @property
-    def is_unsplit(self) -> bool:
-        """Whether a JSON block stands for all its arguments."""
-        return self._unsplit is not None
-
     def as_openai(self) -> dict[str, Any]:
         function = {"name": self.name, "arguments": self.arguments}
         return {"id": self.id, "type": "function", "function": function}
