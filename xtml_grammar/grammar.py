@@ -7,7 +7,6 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from xtml_grammar import limits
 from xtml_grammar.backends.llamacpp.emitter import gbnf
 from xtml_grammar.backends.llguidance.emitter import lark
 from xtml_grammar.backends.outlines.emitter import regex
@@ -16,7 +15,7 @@ from xtml_grammar.caching import owned, weighted
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn, plan_turn
 from xtml_grammar.compiler.placement import refuse_inexact, relaxations_of
-from xtml_grammar.compiler.target import Artifact, Context, Emitter
+from xtml_grammar.compiler.target import Artifact, Context, Emitter, emit_within_limits
 from xtml_grammar.compiler.turn import compile_turn
 from xtml_grammar.compiler.values import any_json
 from xtml_grammar.errors import RequestError, SetupError, brief
@@ -84,11 +83,8 @@ class Grammar:
     def _artifact(self, target: str | Emitter) -> Artifact:
         emit = _emitter(target)
         if emit not in self._artifacts:
-            try:
-                artifact = emit(self.root, self.context)
-            except (limits.TooComplex, RecursionError):
-                artifact = None
-            if artifact is None or len(artifact.text) > limits.MAX_ARTIFACT_BYTES:
+            artifact = emit_within_limits(emit, self.root, self.context)
+            if artifact is None:
                 answer, has_tools = self.request.answer, any(tool for tool, _ in self.schemas)
                 field = answer.field if answer and not has_tools else "tools"
                 raise RequestError(field, "the grammar would be too large for this target")

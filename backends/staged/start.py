@@ -8,6 +8,7 @@ from typing import Any
 
 from xtml_grammar.caching import bounded, owned
 from xtml_grammar.compiler.placement import refuse_inexact
+from xtml_grammar.compiler.tools import is_enforced
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.grammar import Grammar
@@ -86,7 +87,7 @@ def _check_schemas(request: Request, options: Options) -> None:
     enforced = [
         (tool.parameters, tool.field)
         for tool in tools
-        if tool.parameters and (tool.strict if options.strict is None else options.strict)
+        if tool.parameters and is_enforced(tool, options.strict)
     ]
     for schema, field in enforced:
         check_limits(schema, field)

@@ -13,10 +13,15 @@ from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn, TurnPlan, lay_out_turn, plan_turn
 from xtml_grammar.compiler.placement import relaxations_of
 from xtml_grammar.compiler.schemas import CompiledSchema, settings_of
-from xtml_grammar.compiler.tools import compile_tool, server_tool_notes
-from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.compiler.tools import (
+    compile_tool,
+    marker_name_note,
+    no_tool_left,
+    server_tool_notes,
+)
+from xtml_grammar.errors import RequestError
 from xtml_grammar.options import Options
-from xtml_grammar.relaxation import ADMITS, BLOCKS, Relaxation
+from xtml_grammar.relaxation import ADMITS, Relaxation
 from xtml_grammar.request import Request, Tool
 
 from . import ahead
@@ -106,7 +111,7 @@ class Turn:
         self.program = program
         self.options = options
         self.tools, self._notes = _usable_tools(request, options)
-        self._notes += server_tool_notes(request) if request.server_tools else ()
+        self._notes += server_tool_notes(request)
         layout = _layout(program, plan_turn(request, options), bool(self.tools))
         self.root, self._layout = layout.root, layout.compiled
         for value in layout.answers:
@@ -169,11 +174,7 @@ def _usable_tools(
     tools, spells_marker = request.callable_tools, envelope_of(request.format).spells_marker
     if options.spelled_markers or not spells_marker("\n".join(tools)):
         return tools, []
-    barred = list(filter(spells_marker, tools))
-    notes = [
-        Relaxation(name, "", "name", f"the name {brief(name)} spells a marker", BLOCKS)
-        for name in barred
-    ]
-    if len(barred) == len(tools) and request.tool_choice == "required":
-        raise RequestError(tools[barred[0]].field, f"a call is required, but {notes[0].reason}")
+    notes = [marker_name_note(name) for name in tools if spells_marker(name)]
+    if len(notes) == len(tools) and request.tool_choice == "required":
+        raise no_tool_left(request, notes[0])
     return {name: tool for name, tool in tools.items() if not spells_marker(name)}, notes

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import owned, weighted
-from xtml_grammar.compiler.target import Artifact, Context
+from xtml_grammar.compiler.target import Artifact, Context, emit_within_limits
 from xtml_grammar.compiler.values import any_json
 from xtml_grammar.errors import XtmlError
 from xtml_grammar.relaxation import ADMITS, Loss
@@ -74,10 +74,9 @@ class Compiler:
 @owned(weighted(16_000_000, lambda artifact: 16_000 + (len(artifact.text) if artifact else 0)))
 def _emit(compiler: Compiler, engine: Engine, root: ir.Node) -> Artifact | None:
     try:
-        artifact = engine.emit(root, compiler.context)
-    except (limits.TooComplex, RecursionError, XtmlError):
+        return emit_within_limits(engine.emit, root, compiler.context)
+    except XtmlError:
         return None
-    return artifact if len(artifact.text) <= limits.MAX_ARTIFACT_BYTES else None
 
 
 class _Compiled:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from xtml_grammar import ir
+from xtml_grammar import ir, limits
 from xtml_grammar.format.definition import Format
 from xtml_grammar.relaxation import Loss
 
@@ -34,3 +34,12 @@ class Artifact(NamedTuple):
 
 
 Emitter = Callable[[ir.Node, Context], Artifact]
+
+
+def emit_within_limits(emit: Emitter, root: ir.Node, context: Context) -> Artifact | None:
+    """None if the grammar takes too much work or text."""
+    try:
+        artifact = emit(root, context)
+    except (limits.TooComplex, RecursionError):
+        return None
+    return artifact if len(artifact.text) <= limits.MAX_ARTIFACT_BYTES else None

@@ -5,16 +5,21 @@ from __future__ import annotations
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema
 from xtml_grammar.compiler.settings import Settings
-from xtml_grammar.errors import brief
+from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.request import ANY_OBJECT, Request, Tool
 
 _NO_ARGUMENTS = b'{"type":"object","additionalProperties":false}'
 
 
+def is_enforced(tool: Tool, strict: bool | None) -> bool:
+    """Whether the tool's own schema binds, given an operator's override of `strict`."""
+    return tool.strict if strict is None else strict
+
+
 def enforced_schema(tool: Tool, strict: bool | None, settings: Settings) -> bytes:
-    """The schema that a call must fit, given an operator's override of `strict`."""
-    if not (tool.strict if strict is None else strict):
+    """The schema that a call must fit."""
+    if not is_enforced(tool, strict):
         return ANY_OBJECT
     return tool.parameters or (_NO_ARGUMENTS if settings.closes_objects else ANY_OBJECT)
 
@@ -31,6 +36,17 @@ def compile_tool(
         syntax, definition, _ = tool.input_format
         return compile_custom(syntax, definition, schema, settings, envelope)
     return compile_schema(schema, tool.field, settings, envelope, spelled)
+
+
+def marker_name_note(name: str) -> Relaxation:
+    """For a tool that is left out, because no turn could write its name."""
+    return Relaxation(name, "", "name", f"the name {brief(name)} spells a marker", BLOCKS)
+
+
+def no_tool_left(request: Request, first_note: Relaxation) -> RequestError:
+    """For a request that requires a call, though each of its tools is left out."""
+    field = next(iter(request.callable_tools.values())).field
+    return RequestError(field, f"a call is required, but {first_note.reason}")
 
 
 def server_tool_notes(request: Request) -> list[Relaxation]:

@@ -6,7 +6,12 @@ from xtml_grammar import ir, limits
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn, lay_out_turn, plan_turn
 from xtml_grammar.compiler.schemas import CompiledSchema, settings_of
-from xtml_grammar.compiler.tools import compile_tool, server_tool_notes
+from xtml_grammar.compiler.tools import (
+    compile_tool,
+    marker_name_note,
+    no_tool_left,
+    server_tool_notes,
+)
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.options import Options
@@ -46,8 +51,7 @@ def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> Com
     work = _Work()
     for name, tool in tools.items():
         if envelope.spells_marker(name) and not spelled:
-            reason = f"the name {brief(name)} spells a marker"
-            notes.append(Relaxation(name, "", "name", reason, BLOCKS))
+            notes.append(marker_name_note(name))
             continue
         affordable = settings._replace(outline_only=True) if work.is_past_allowance else settings
         compiled = schemas[name] = compile_tool(tool, options.strict, affordable, envelope, spelled)
@@ -60,8 +64,7 @@ def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> Com
         raise RequestError(tools[name].field, compiled.fault or "")
     bodies = {name: s.node for name, s in schemas.items() if s.node is not ir.NOTHING}
     if not bodies and request.tool_choice == "required":
-        field = next(iter(tools.values())).field
-        raise RequestError(field, f"a call is required, but {notes[0].reason}")
+        raise no_tool_left(request, notes[0])
     names = {name: ir.Segment(format.escape(name)) for name in bodies}
 
     def callee(after_name: ir.Node) -> ir.Node:
