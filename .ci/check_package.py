@@ -16,7 +16,7 @@ import xtml_grammar as xtml
 
 assert pathlib.Path(xtml.__file__).is_relative_to(sys.prefix)
 assert importlib.util.find_spec("torch") is None
-for name in ("py.typed", "grammars/xtml.lark", "display/style.css"):
+for name in ("py.typed", "grammars/xtml.lark", "study/style.css"):
     assert importlib.resources.files("xtml_grammar").joinpath(name).is_file(), name
 request = json.load(open("request.json"))
 for target in ("structural_tag", "ebnf", "lark", "gbnf", "regex"):

@@ -9,8 +9,6 @@ from .format.loader import load_format as load_format
 from .format.profile import profile_for_model as profile_for_model
 from .grammar import Grammar as Grammar
 from .grammar import compile_request as compile_request
-from .inspection.report import Inspection as Inspection
-from .inspection.tools import inspect_tools as inspect_tools
 from .parser import StreamParser as StreamParser
 from .parser import Turn as Turn
 from .parser import parse as parse
@@ -24,8 +22,11 @@ from .renderer.rollout import extend_ids as extend_ids
 from .renderer.template import chat_template as chat_template
 from .reports.report import Report as Report
 from .reports.validation import validate_log as validate_log
+from .request import Request as Request
 from .request import client_message as client_message
 from .request import read_request as read_request
+from .study.inspection.report import Inspection as Inspection
+from .study.inspection.tools import inspect_tools as inspect_tools
 from .tokenizer import Tokenizer as Tokenizer
 from .validator.batch import BatchValidator as BatchValidator
 from .validator.turn import validate as validate

@@ -5,18 +5,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Protocol, cast
 from weakref import WeakSet
 
 import cachetools
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_Owner = TypeVar("_Owner")
-_Parameters = ParamSpec("_Parameters")
-_Value = TypeVar("_Value")
-
 _cached_functions: WeakSet[Any] = WeakSet()
 _registry_lock = threading.Lock()
+
+
+class Decorator(Protocol):
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function: ...
 
 
 def clear_caches() -> None:
@@ -27,33 +26,33 @@ def clear_caches() -> None:
         function.cache_clear()
 
 
-def _registered(function: _Function) -> _Function:
+def _registered[Function: Callable[..., Any]](function: Function) -> Function:
     with _registry_lock:
         _cached_functions.add(function)
     return function
 
 
-def bounded(entries: int) -> Callable[[_Function], _Function]:
+def bounded(entries: int) -> Decorator:
     """Keep the latest results, where all are about equally small."""
 
-    def decorate(function: _Function) -> _Function:
-        return cast(_Function, _registered(lru_cache(entries)(function)))
+    def decorate[Function: Callable[..., Any]](function: Function) -> Function:
+        return cast(Function, _registered(lru_cache(entries)(function)))
 
     return decorate
 
 
 def weighted(
     capacity: int, weigh: Callable[[Any], int], key: Callable[..., Hashable] | None = None
-) -> Callable[[_Function], _Function]:
+) -> Decorator:
     """Keep the latest results up to a total weight, where a request decides how large one is.
 
     The function runs outside the lock, so one slow request does not hold up the others.
     """
 
-    def decorate(function: _Function) -> _Function:
+    def decorate[Function: Callable[..., Any]](function: Function) -> Function:
         cache: cachetools.LRUCache[Hashable, Any] = cachetools.LRUCache(capacity, weigh)
         cached = cachetools.cached(cache, key or _arguments, threading.Lock())
-        return cast(_Function, _registered(cached(function)))
+        return cast(Function, _registered(cached(function)))
 
     return decorate
 
@@ -62,11 +61,11 @@ def _arguments(*arguments: Hashable) -> Hashable:
     return arguments
 
 
-def owned(
+def owned[Owner, **Parameters, Value](
     cache: Callable[[Callable[..., Any]], Callable[..., Any]],
 ) -> Callable[
-    [Callable[Concatenate[_Owner, _Parameters], _Value]],
-    Callable[Concatenate[_Owner, _Parameters], _Value],
+    [Callable[Concatenate[Owner, Parameters], Value]],
+    Callable[Concatenate[Owner, Parameters], Value],
 ]:
     """Give each first argument a `cache` of its own, which is freed with it.
 

@@ -27,7 +27,7 @@ from xtml_grammar.request.model import Conversation
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 if TYPE_CHECKING:
-    from xtml_grammar.display.notation import Section
+    from xtml_grammar.study.notation import Section
 
 
 TARGETS: dict[str, Emitter] = {
@@ -97,17 +97,17 @@ class Grammar:
 
     def __str__(self) -> str:
         """The grammar in a plain EBNF for people to read. Engines take what `emit` gives."""
-        from xtml_grammar.display.ebnf import ebnf
+        from xtml_grammar.study.ebnf import ebnf
 
         return ebnf(self._outline())
 
     def _repr_html_(self) -> str:
-        from xtml_grammar.display.diagrams import grammar_html
+        from xtml_grammar.study.diagrams import grammar_html
 
         return grammar_html(self._outline())
 
     def _outline(self) -> list[Section]:
-        from xtml_grammar.display.outline import TurnGrammar, outline
+        from xtml_grammar.study.outline import TurnGrammar, outline
 
         format, numbered = self.context.format, self.options.exact_index
         anything = [any_json(format.markers, indented) for indented in (False, True)]

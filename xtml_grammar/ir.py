@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, dataclass_transform
 from weakref import ref
 
 from xtml_grammar import charset
 from xtml_grammar.charset import Charset
-
-_NodeType = TypeVar("_NodeType", bound=type)
 
 
 class _Entry(ref["Node"]):
@@ -51,10 +49,10 @@ class Node(metaclass=_HashConsed):
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def node_class(cls: _NodeType) -> _NodeType:
+def node_class[NodeType: type](cls: NodeType) -> NodeType:
     """Declares a kind of node. A backend may declare its own, for what its lowerings return."""
     # Frozen for the type checker only: a frozen dataclass is three times slower to make.
-    return cast(_NodeType, dataclass(eq=False, repr=False, slots=True)(cls))
+    return cast(NodeType, dataclass(eq=False, repr=False, slots=True)(cls))
 
 
 # Regular structure

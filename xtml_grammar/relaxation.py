@@ -9,6 +9,37 @@ from xtml_grammar.errors import brief
 Effect = Literal["admits_invalid", "blocks_valid"]
 ADMITS: Effect = "admits_invalid"
 BLOCKS: Effect = "blocks_valid"
+# The kind of a departure. Programs and metrics may rely on a code; the wording of a reason changes.
+type Code = Literal[
+    # In the request or its schema
+    "not_strict",
+    "server_tool",
+    "ignored_keyword",
+    "unsatisfiable",
+    "call_count",
+    # Past a limit of size or work
+    "too_complex",
+    "too_many_states",
+    "too_many_values",
+    "over_length_limit",
+    # What a grammar can't say
+    "unsupported",
+    "not_negatable",
+    "may_repeat",
+    "fixed_order",
+    "bounded_depth",
+    "uncounted_tokens",
+    "ambiguous_start",
+    # Text that looks like a marker
+    "spells_marker",
+    "marker_text",
+    "spellable_markers",
+    # An engine's own limits
+    "engine_gave_up",
+    "refused_alone",
+    "refused_together",
+    "slow_index",
+]
 
 
 class Relaxation(NamedTuple):
@@ -19,6 +50,7 @@ class Relaxation(NamedTuple):
     keyword: str
     reason: str
     effect: Effect
+    code: Code
 
     def __str__(self) -> str:
         owner = "turn" if self.tool is None else f"tool {brief(self.tool)}"
@@ -32,10 +64,13 @@ class Loss(NamedTuple):
     role: str
     reason: str
     effect: Effect
+    code: Code
 
 
-UNCOUNTED = Loss("thinking_budget", "this engine can't count tokens", ADMITS)
-STILL_BARRED = Loss("spelled_markers", "this engine can't tell them from the real ones", BLOCKS)
+UNCOUNTED = Loss("thinking_budget", "this engine can't count tokens", ADMITS, "uncounted_tokens")
+STILL_BARRED = Loss(
+    "spelled_markers", "this engine can't tell them from the real ones", BLOCKS, "spells_marker"
+)
 
 
 class Origin(NamedTuple):
@@ -48,4 +83,7 @@ class Origin(NamedTuple):
 
 def place(loss: Loss, pointer: str, origins: tuple[Origin, ...]) -> list[Relaxation]:
     culprits = [o for o in origins if o.role == loss.role] or [Origin("", pointer, loss.role)]
-    return [Relaxation(None, o.pointer, o.keyword, loss.reason, loss.effect) for o in culprits]
+    return [
+        Relaxation(None, o.pointer, o.keyword, loss.reason, loss.effect, loss.code)
+        for o in culprits
+    ]

@@ -66,7 +66,10 @@ class _Gbnf(RuleWriter):
         if any(loss.role == "pattern" and loss.effect == ADMITS for loss in lowered.losses):
             lowered = lowered._replace(node=ir.Text(ir.ANY_TEXT, 0, None, node.encoding))
         loss = Loss(
-            "minLength" if node.least else "pattern", f"text can't end in a lone {first}", BLOCKS
+            "minLength" if node.least else "pattern",
+            f"text can't end in a lone {first}",
+            BLOCKS,
+            "marker_text",
         )
         return self.lowered(node, lowered._replace(losses=(*lowered.losses, loss)))
 

@@ -27,7 +27,9 @@ from ..rules.writer import WIDTHS, RuleWriter
 from .rewriting import answer_apart, narrowed, shortcuts
 
 NEEDS_GUARD = "// Its matcher bars the markers.\n"
-_STARTS_APART = Loss("response_format", "text beside calls can't start as an answer does", BLOCKS)
+_STARTS_APART = Loss(
+    "response_format", "text beside calls can't start as an answer does", BLOCKS, "ambiguous_start"
+)
 _PARAMETER_BITS = 64
 _MOST_WRITTEN_OUT = 2
 # llguidance panics at 65,535 symbols. Each rule is one, and so is each mention of a token's id.

@@ -40,10 +40,17 @@ _MOST_STATES = 400
 _MOST_DEPTH = 245
 _MOST_TEXT_LENGTH = 1_000_000
 _SPELLABLE = Loss(
-    "markers", "ordinary tokens can spell them, except in `backends.outlines`", ADMITS
+    "markers",
+    "ordinary tokens can spell them, except in `backends.outlines`",
+    ADMITS,
+    "spellable_markers",
 )
-_NO_PRIVATE = Loss("markers", "raw text can't hold U+0000, which sets them apart", BLOCKS)
-_SHALLOW = Loss("$ref", "a regex bounds recursion, and the nesting of untyped values", BLOCKS)
+_NO_PRIVATE = Loss(
+    "markers", "raw text can't hold U+0000, which sets them apart", BLOCKS, "marker_text"
+)
+_SHALLOW = Loss(
+    "$ref", "a regex bounds recursion, and the nesting of untyped values", BLOCKS, "bounded_depth"
+)
 
 
 def regex(root: ir.Node, context: Context) -> Artifact:
@@ -211,7 +218,9 @@ class _Flattener:
             affordable = max(_MOST_COPIES, int(_TEXT_COST / (self.size(item).cost + 0.5)))
             if max(least, most or 0) > affordable:
                 roles = ["maxItems"] * (most is not None) + ["minItems"] * (least > affordable)
-                self.losses[node] = tuple(Loss(r, "takes too many states", ADMITS) for r in roles)
+                self.losses[node] = tuple(
+                    Loss(r, "takes too many states", ADMITS, "too_many_states") for r in roles
+                )
                 least, most = min(least, affordable), None
         return ir.repeat(item, least, most)
 
@@ -234,7 +243,7 @@ class _Flattener:
             pass
         reason = "beside `multipleOf`, it takes too long a regex"
         self.losses[node] = tuple(
-            Loss(keyword, reason, ADMITS) for keyword in _NUMBER_KEYWORDS.split()
+            Loss(keyword, reason, ADMITS, "too_many_states") for keyword in _NUMBER_KEYWORDS.split()
         )
         return _ANY_NUMBER
 

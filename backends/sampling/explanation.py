@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from xtml_grammar.display.markup import element, page, table, unbroken
-from xtml_grammar.display.turns import Token, tokens_html
 from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
 from xtml_grammar.problem import Problem, printable
 from xtml_grammar.request import read_request
+from xtml_grammar.study.markup import element, page, table, unbroken
+from xtml_grammar.study.turns import Token, tokens_html
 from xtml_grammar.tokenizer import Tokenizer, read_ids, read_tokenizer
 from xtml_grammar.validator.turn import validate
 

@@ -11,15 +11,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 # A bitmask or None, and further ids to allow. Most positions in a tag allow only a few ids.
-Allowed: TypeAlias = tuple[bytes | bytearray | None, Sequence[int]]
-Stack: TypeAlias = "tuple[Instruction, Stack] | None"
+type Allowed = tuple[bytes | bytearray | None, Sequence[int]]
+type Stack = tuple[Instruction, Stack] | None
 # An instruction's first token, and the rest of it.
-Halves: TypeAlias = "tuple[Instruction, Instruction]"
+type Halves = tuple[Instruction, Instruction]
 # From an undeclared key, as it is written, to what follows it.
-KeySequel: TypeAlias = Callable[[bytes], Stack]
+type KeySequel = Callable[[bytes], Stack]
 
 _SHORTEST_MODEL_STEP = 0.0005
 

@@ -162,7 +162,11 @@ class Turn:
         for name in names:
             tool = self.compiled(name)
             schemas += [(name, tool.schema)] if tool.schema else []
-            notes += [Relaxation(name, "", "parameters", tool.fault, ADMITS)] if tool.fault else []
+            notes += (
+                [Relaxation(name, "", "parameters", tool.fault, ADMITS, "unsatisfiable")]
+                if tool.fault
+                else []
+            )
         root, answer, layout_notes = self._layout
         return relaxations_of(CompiledTurn(root, schemas + answer, notes + layout_notes), losses)
 

@@ -30,7 +30,9 @@ logger = logging.getLogger("xtml_grammar.staged")
 
 Losses = dict[ir.Node, tuple[Loss, ...]]
 _FREE_TEXT = ir.Text(ir.ANY_TEXT, 0, None, ir.Encoding.RAW)
-_GIVEN_UP = Loss("type", "a value is too complex for the engine, and is not enforced", ADMITS)
+_GIVEN_UP = Loss(
+    "type", "a value is too complex for the engine, and is not enforced", ADMITS, "engine_gave_up"
+)
 _CACHED_BYTES = 128_000_000
 # An engine's own memory can't be measured, so it is estimated from the grammar's text.
 _BYTES_PER_VALUE, _BYTES_PER_CHARACTER = 200_000, 100

@@ -9,15 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from .alphabet import Vocabulary
 from .positions import Position, Run, Stack, Walk, either, proceed
 
 # Exactly these ids, or these bytes in any tokens.
-Word: TypeAlias = tuple[int, ...] | bytes
+type Word = tuple[int, ...] | bytes
 # From a word's number and the stack below the choice, to the stack that follows that word.
-Sequel: TypeAlias = Callable[[int, Stack], Stack]
+type Sequel = Callable[[int, Stack], Stack]
 ALL = -1
 
 

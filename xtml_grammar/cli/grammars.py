@@ -63,7 +63,7 @@ def run_compile(arguments: Namespace) -> int:
 
 
 def declare_inspect(parser: ArgumentParser) -> None:
-    from xtml_grammar.inspection import ENGINES
+    from xtml_grammar.study.inspection import ENGINES
 
     parser.add_argument("tools", help=REQUEST_HELP)
     described = "ask only this engine; may be repeated (default: all)"
@@ -75,7 +75,7 @@ def declare_inspect(parser: ArgumentParser) -> None:
 
 
 def run_inspect(arguments: Namespace) -> int:
-    from xtml_grammar.inspection import inspect_tools
+    from xtml_grammar.study.inspection import inspect_tools
 
     request, settings = read_json(arguments.tools), _settings(arguments, None)
     found = inspect_tools(request, engines=arguments.engine, **settings)

@@ -94,7 +94,7 @@ class _Arguments:
     def _constant(self, text: str, keyword: str, pointer: str, as_ids: bool) -> ir.Node:
         self._values.scalars.pay_for_constant(text)
         if self._envelope.spells_marker(text) and not (self._spelled and as_ids):
-            loss = Loss(keyword, "a constant spells a marker", BLOCKS)
+            loss = Loss(keyword, "a constant spells a marker", BLOCKS, "spells_marker")
             self._values.record.lose(loss, pointer, ())
             return ir.NOTHING
         return ir.Segment(text) if as_ids and text else ir.literal(text)

@@ -44,10 +44,12 @@ def array_items(shape: Array, values: Values, pointer: str) -> ir.Node:
         except TooComplex:
             values.budget.spend(_TRACKING_STEPS)
         if shape.unique:
-            loss = Loss("uniqueItems", "is enforced only over a few constants", ADMITS)
+            loss = Loss(
+                "uniqueItems", "is enforced only over a few constants", ADMITS, "unsupported"
+            )
             shape = shape._replace(unique=False)
         else:
-            loss = Loss("contains", "takes too many states to count", ADMITS)
+            loss = Loss("contains", "takes too many states to count", ADMITS, "too_many_states")
             shape = shape._replace(contains=shape.contains[:-1])
         values.record.lose(loss, pointer, shape.origins)
     return _positional(shape, values, pointer)

@@ -45,7 +45,7 @@ def compile_custom(
             value, losses = _as_text(grammar.body, settings, budget)
     except (Unsafe, TooComplex, RecursionError) as error:
         reason = str(error) if isinstance(error, Unsafe) else "the grammar is too large or too deep"
-        value, losses = ir.Unit(_ANY_INPUT, (), ()), [Loss(_KEYWORD, reason, ADMITS)]
+        value, losses = ir.Unit(_ANY_INPUT, (), ()), [Loss(_KEYWORD, reason, ADMITS, "unsupported")]
     key = ir.sequence(envelope.argument_start, ir.Segment(envelope.format.escape(INPUT)))
     typed = (envelope.before_type, envelope.types["string"], value.body, envelope.argument_end)
     arguments = ir.sequence(key, ir.rule("typed", ir.sequence(*typed)))
@@ -73,6 +73,6 @@ def _as_rules(
         unit = writer.unit(grammar)
     except Unsafe as error:
         raise Unsafe(f"the grammar is recursive, and {error}") from None
-    narrowed = Loss(_KEYWORD, f"its terminals can't hold {opening}", BLOCKS)
+    narrowed = Loss(_KEYWORD, f"its terminals can't hold {opening}", BLOCKS, "marker_text")
     unit = ir.Unit(ir.rule("input", unit.body), unit.rules, ())
     return unit, [narrowed] if writer.narrows_terminals else []

@@ -218,7 +218,7 @@ class _Layout:
             can_do_without = beside_calls == "text" or (beside_calls != "json" and may_be_blank)
             if self.calls is ir.NOTHING or not can_do_without:
                 raise RequestError(field, why)
-            self.notes.append(Relaxation(None, "", "response_format", why, BLOCKS))
+            self.notes.append(Relaxation(None, "", "response_format", why, BLOCKS, "unsatisfiable"))
         return answer
 
     # Calls
@@ -237,7 +237,9 @@ class _Layout:
         least, most = max(least, 1), most if self.plan.parallel else 1
         if most is not None and most < least:
             reason = f"one call is allowed, and the definition needs {self.format.call_count}"
-            self.notes.append(Relaxation(None, "", "parallel_tool_calls", reason, BLOCKS))
+            self.notes.append(
+                Relaxation(None, "", "parallel_tool_calls", reason, BLOCKS, "call_count")
+            )
             return ir.NOTHING
 
         def call(after_name: ir.Node) -> ir.Node:
@@ -249,7 +251,9 @@ class _Layout:
         count = min(max(self.most_numbered, least), self.format.counts_up_to)
         if most is None or count < most:
             reason = f"exact_index allows {count} calls at most"
-            self.notes.append(Relaxation(None, "", "parallel_tool_calls", reason, BLOCKS))
+            self.notes.append(
+                Relaxation(None, "", "parallel_tool_calls", reason, BLOCKS, "call_count")
+            )
         calls = ir.NOTHING
         for index in range(min(count, most or count), 0, -1):
             numbered = call(ir.rule("after_tool", envelope.index(ir.Segment(str(index)))))

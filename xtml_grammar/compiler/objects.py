@@ -63,7 +63,9 @@ class ObjectCompiler:
         self.regions = self.other_keys()
 
     def lose(self, role: str, reason: str, effect: Effect = ADMITS) -> None:
-        self.values.record.lose(Loss(role, reason, effect), self.pointer, self.shape.origins)
+        self.values.record.lose(
+            Loss(role, reason, effect, "too_many_states"), self.pointer, self.shape.origins
+        )
 
     def other_keys(self) -> list[KeyRule]:
         """Splits the keys beyond `terms` into languages, each with the term for its values."""

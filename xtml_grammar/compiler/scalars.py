@@ -29,7 +29,7 @@ class Scalars:
             node = number_node(shape, self.bare_integers, self._budget)
         except TooComplex:
             self._budget.raise_if_exhausted()
-            loss = Loss("multipleOf", "needs too large an automaton", ADMITS)
+            loss = Loss("multipleOf", "needs too large an automaton", ADMITS, "too_many_states")
             self._record.lose(loss, pointer, shape.origins)
             step = 1 if shape.step and shape.step.denominator == 1 else None
             shape = shape._replace(step=step, not_steps=())

@@ -38,10 +38,16 @@ def text_node(
     if most is not None and most > length_limit:
         facts = measure(language)
         if not facts or facts.longest > most:
-            losses.append(Loss("maxLength", f"is over the limit of {length_limit}", ADMITS))
+            losses.append(
+                Loss(
+                    "maxLength", f"is over the limit of {length_limit}", ADMITS, "over_length_limit"
+                )
+            )
         most = None
     if least > max(length_limit, 1):
-        losses.append(Loss("minLength", f"is over the limit of {length_limit}", ADMITS))
+        losses.append(
+            Loss("minLength", f"is over the limit of {length_limit}", ADMITS, "over_length_limit")
+        )
         least = 1
     parts = list(language.items) if isinstance(language, ir.Intersection) else [language]
     while True:
@@ -53,7 +59,9 @@ def text_node(
             return node, losses
         except TooComplex:
             budget.raise_if_exhausted()
-            losses.append(Loss("pattern", "needs too large an automaton", ADMITS))
+            losses.append(
+                Loss("pattern", "needs too large an automaton", ADMITS, "too_many_states")
+            )
             parts = parts[:-1]
 
 
@@ -95,7 +103,9 @@ def _checked(text: ir.Text, markers: Markers, budget: Budget, losses: list[Loss]
         spelled = barring.holding([opening])
         writable = machine_of(ir.intersection(machine, ir.complement(spelled)), budget)
         if not isinstance(writable, ir.Machine) or not has_length(writable, least, most, budget):
-            losses.append(Loss("pattern", f"only text that holds {opening} fits", BLOCKS))
+            losses.append(
+                Loss("pattern", f"only text that holds {opening} fits", BLOCKS, "marker_text")
+            )
             return ir.NOTHING
     return text
 

@@ -40,7 +40,9 @@ def compile_tool(
 
 def marker_name_note(name: str) -> Relaxation:
     """For a tool that is left out, because no turn could write its name."""
-    return Relaxation(name, "", "name", f"the name {brief(name)} spells a marker", BLOCKS)
+    return Relaxation(
+        name, "", "name", f"the name {brief(name)} spells a marker", BLOCKS, "spells_marker"
+    )
 
 
 def no_tool_left(request: Request, first_note: Relaxation) -> RequestError:
@@ -53,6 +55,8 @@ def server_tool_notes(request: Request) -> list[Relaxation]:
     """A note for each tool that a provider runs itself, and that the model is not offered."""
     reason = "{} is left out: {} is a tool that a provider runs or defines itself"
     return [
-        Relaxation(None, "", "tools", reason.format(tool.field, brief(tool.type)), BLOCKS)
+        Relaxation(
+            None, "", "tools", reason.format(tool.field, brief(tool.type)), BLOCKS, "server_tool"
+        )
         for tool in request.server_tools
     ]

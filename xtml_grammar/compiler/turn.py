@@ -57,7 +57,7 @@ def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> Com
         compiled = schemas[name] = compile_tool(tool, options.strict, affordable, envelope, spelled)
         if compiled.node is ir.NOTHING:
             reason = f"no arguments fit {brief(name)}: {compiled.why}"
-            notes.append(Relaxation(name, "", "parameters", reason, BLOCKS))
+            notes.append(Relaxation(name, "", "parameters", reason, BLOCKS, "unsatisfiable"))
         work.add(compiled)
     if schemas and all(compiled.fault for compiled in schemas.values()):
         name, compiled = next(iter(schemas.items()))

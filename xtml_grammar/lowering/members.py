@@ -18,10 +18,17 @@ from xtml_grammar.lowering.pipeline import Lowered
 from xtml_grammar.regular.automaton import explore
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 
-REPEATS = Loss("properties", "there are too many to track, so an optional one may repeat", ADMITS)
-DECLARED_ONLY = Loss("additionalProperties", "undeclared keys take too many states", BLOCKS)
+REPEATS = Loss(
+    "properties", "there are too many to track, so an optional one may repeat", ADMITS, "may_repeat"
+)
+DECLARED_ONLY = Loss(
+    "additionalProperties", "undeclared keys take too many states", BLOCKS, "too_many_states"
+)
 _ORDERED = Loss(
-    "required", "there are too many to track, so they keep schema or sorted order", BLOCKS
+    "required",
+    "there are too many to track, so they keep schema or sorted order",
+    BLOCKS,
+    "fixed_order",
 )
 _UNCOUNTED = "takes too many states to count"
 # Optional members are tracked only among this many, whatever the width.
@@ -92,7 +99,11 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
     machine = _machine(layout)
     if machine is None:
         bounds = {"minProperties": node.least or None, "maxProperties": node.most}
-        losses += tuple(Loss(k, _UNCOUNTED, ADMITS) for k, n in bounds.items() if n is not None)
+        losses += tuple(
+            Loss(k, _UNCOUNTED, ADMITS, "too_many_states")
+            for k, n in bounds.items()
+            if n is not None
+        )
         layout = layout._replace(least=0, most=None)
         machine = _machine(layout)
     assert machine

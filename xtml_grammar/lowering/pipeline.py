@@ -79,5 +79,5 @@ def loosenings(text: ir.Text) -> list[tuple[ir.Text, tuple[Loss, ...]]]:
         language = ir.ANY_TEXT if role == "pattern" else language
         wider = ir.Text(language, least, None, text.encoding)
         if wider is not steps[-1][0]:
-            steps.append((wider, (*steps[-1][1], Loss(role, reason, ADMITS))))
+            steps.append((wider, (*steps[-1][1], Loss(role, reason, ADMITS, "too_many_states"))))
     return steps

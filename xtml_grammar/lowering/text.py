@@ -111,7 +111,9 @@ def _barred(draft: Draft, node: ir.Node, is_lossy: bool) -> Draft:
     text = draft.text
     length = "type" if text.is_free else "minLength" if text.most is None else "maxLength"
     reason = f"a string that it constrains can't hold {opening(draft.format.markers)} unescaped"
-    loss = Loss(length if text.language is ir.ANY_TEXT else "pattern", reason, BLOCKS)
+    loss = Loss(
+        length if text.language is ir.ANY_TEXT else "pattern", reason, BLOCKS, "marker_text"
+    )
     return draft._replace(node=node, losses=(loss,) * (is_lossy and text.most not in (0, 1)))
 
 

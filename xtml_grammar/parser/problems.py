@@ -34,6 +34,6 @@ class Problems(list[Problem]):
         return self._text
 
     def _repr_html_(self) -> str:
-        from xtml_grammar.display.turns import problems_html
+        from xtml_grammar.study.turns import problems_html
 
         return problems_html(self, self.output)

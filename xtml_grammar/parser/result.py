@@ -40,7 +40,7 @@ class Turn:
         return self.problems.text
 
     def _repr_html_(self) -> str:
-        from xtml_grammar.display.turns import turn_html
+        from xtml_grammar.study.turns import turn_html
 
         calls = [(call.name, call.arguments) for call in self.calls]
         problems = self.problems

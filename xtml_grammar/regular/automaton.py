@@ -8,15 +8,12 @@ apart. For `ac|bc`, the states after `a` and after `b` merge, which leaves three
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import bounded
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.derivatives import Stepper
-
-Key = TypeVar("Key", bound=Hashable)
-Label = TypeVar("Label", bound=Hashable)
 
 
 class Automaton(NamedTuple):
@@ -25,7 +22,7 @@ class Automaton(NamedTuple):
     steps: int
 
 
-def explore(
+def explore[Key: Hashable, Label: Hashable](
     start: Key, expand: Callable[[Key], tuple[bool, Iterable[tuple[Label, Key]]]], budget: Budget
 ) -> tuple[tuple[Label, ...], tuple[ir.State, ...]]:
     """The labels and states that lie on a path from `start` to an accepting state."""
@@ -50,7 +47,7 @@ def explore(
     return tuple(labels), tuple(states)
 
 
-def build_machine(
+def build_machine[Key: Hashable](
     start: Key, expand: Callable[[Key], tuple[bool, Iterable[tuple[ir.Node, Key]]]], budget: Budget
 ) -> ir.Node:
     def possible(key: Key) -> tuple[bool, list[tuple[ir.Node, Key]]]:

@@ -82,7 +82,7 @@ class Prompt:
         return f"<Prompt of {len(self.text):,} characters>"
 
     def _repr_html_(self) -> str:
-        from xtml_grammar.display.turns import prompt_html
+        from xtml_grammar.study.turns import prompt_html
 
         return prompt_html(((p.text, p.kind == "marker") for p in self.segments), self.format)
 

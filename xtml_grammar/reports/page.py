@@ -9,9 +9,9 @@ from importlib import resources
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xtml_grammar.display.markup import Html, element, page, table
 from xtml_grammar.reports.rates import Rate, difference_text, rate_text
 from xtml_grammar.reports.tally import Example, Tally
+from xtml_grammar.study.markup import Html, element, page, table
 
 if TYPE_CHECKING:
     from xtml_grammar.reports.report import Report

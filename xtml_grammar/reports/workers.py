@@ -9,22 +9,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from typing import TypeVar
 
 from xtml_grammar.errors import SetupError
 
-_Batch = TypeVar("_Batch")
-_Result = TypeVar("_Result")
 
-
-def map_in_order(
-    function: Callable[[_Batch], _Result], batches: Iterable[_Batch], jobs: int
-) -> Generator[_Result, None, None]:
+def map_in_order[Batch, Result](
+    function: Callable[[Batch], Result], batches: Iterable[Batch], jobs: int
+) -> Generator[Result, None, None]:
     """`jobs` of 0 means all cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     jobs = jobs or cores or 1
     pool = None
-    pending: deque[Future[_Result]] = deque()
+    pending: deque[Future[Result]] = deque()
     try:
         for number, batch in enumerate(batches):
             if jobs == 1 or number == 0:  # a small log is done before a pool could start

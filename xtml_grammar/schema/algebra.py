@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
-from typing import TypeVar
 
 from xtml_grammar import ir, limits
 from xtml_grammar.limits import Budget
@@ -28,14 +27,12 @@ from xtml_grammar.schema.shapes import (
     meet_numbers,
 )
 
-Item = TypeVar("Item")
-
 
 class TooManyAlternatives(Exception):
     """Crossing two unions would give too many shapes, so one of them has to be relaxed."""
 
 
-def _distinct(items: Iterable[Item]) -> tuple[Item, ...]:
+def _distinct[Item](items: Iterable[Item]) -> tuple[Item, ...]:
     return tuple(dict.fromkeys(items))
 
 

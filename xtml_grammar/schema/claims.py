@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xtml_grammar import ir
-from xtml_grammar.relaxation import ADMITS, Origin, Relaxation
+from xtml_grammar.relaxation import ADMITS, Code, Origin, Relaxation
 from xtml_grammar.schema.document import Schema
 from xtml_grammar.schema.shapes import Blame, Claim, Form, Shapes, String, Term, term_of
 
@@ -19,7 +19,10 @@ TOO_COMPLEX = "is too complex to enforce"
 def unenforced(schema: Schema, reason: str) -> list[Relaxation]:
     """Notes for a schema that is left out whole: one for each keyword under it."""
     keywords = {part.written(k): None for part in schema.reachable() for k in part.keywords}
-    return [Relaxation(None, schema.pointer, keyword, reason, ADMITS) for keyword in keywords]
+    return [
+        Relaxation(None, schema.pointer, keyword, reason, ADMITS, "too_complex")
+        for keyword in keywords
+    ]
 
 
 class ClaimReader:
@@ -68,10 +71,10 @@ class ClaimReader:
 
     # Whom to name when something is left out
 
-    def relax(self, keyword: str, reason: str) -> None:
+    def relax(self, keyword: str, reason: str, code: Code = "too_complex") -> None:
         for pointer, blamed in self.blame or ((self.schema.pointer, self.schema.written(keyword)),):
             why = f"`{keyword}` under it {reason}" if self.blame else reason
-            self.notes.append(Relaxation(None, pointer, blamed, why, ADMITS))
+            self.notes.append(Relaxation(None, pointer, blamed, why, ADMITS, code))
 
     def blaming(self, *keywords: str) -> Blame:
         return tuple((self.schema.pointer, k) for k in keywords if k in self.own)

@@ -231,7 +231,9 @@ class _Upgrader:
             keywords["type"] += ("null",)
 
     def ignore(self, schema: Schema, keyword: str, reason: str) -> None:
-        note = Relaxation(None, schema.pointer, keyword, f"is ignored: it {reason}", ADMITS)
+        note = Relaxation(
+            None, schema.pointer, keyword, f"is ignored: it {reason}", ADMITS, "ignored_keyword"
+        )
         schema.ignored = (*schema.ignored[:8], note)
 
     def check_in_place_depth(self, root: Schema) -> None:

@@ -44,9 +44,13 @@ def _strings(reader: ClaimReader, keyword: str, values: list[Any]) -> list[Shape
     if not strings:
         return []
     if len(strings) > limits.MAX_ENUM_STRINGS:
-        reader.relax(keyword, f"has over {limits.MAX_ENUM_STRINGS:,} strings")
+        reader.relax(keyword, f"has over {limits.MAX_ENUM_STRINGS:,} strings", "too_many_values")
     elif max(map(len, strings)) > limits.MAX_CONSTANT_LENGTH:
-        reader.relax(keyword, f"has a string of over {limits.MAX_CONSTANT_LENGTH:,} characters")
+        reader.relax(
+            keyword,
+            f"has a string of over {limits.MAX_CONSTANT_LENGTH:,} characters",
+            "too_many_values",
+        )
     else:
         return [String(values=strings)]
     return [String()]
@@ -67,6 +71,10 @@ def _numbers(reader: ClaimReader, keyword: str, values: list[Any]) -> list[Shape
                 numbers += run
     if len(numbers) <= limits.MAX_ENUM_NUMBERS:
         return [*shapes, *(Number(low=number, high=number) for number in numbers)]
-    reader.relax(keyword, f"has over {limits.MAX_ENUM_NUMBERS:,} numbers, so only its range holds")
+    reader.relax(
+        keyword,
+        f"has over {limits.MAX_ENUM_NUMBERS:,} numbers, so only its range holds",
+        "too_many_values",
+    )
     step = 1 if all(number.denominator == 1 for number in numbers) else None
     return [*shapes, Number(low=min(numbers), high=max(numbers), step=step)]

@@ -71,7 +71,7 @@ class Keywords(ClaimReader):
         try:
             return search_language(source)
         except PatternError as error:
-            self.relax(keyword, str(error))
+            self.relax(keyword, str(error), "unsupported")
             return None
 
     def languages(self, negated: bool = False) -> list[ir.Node | None]:
@@ -80,7 +80,7 @@ class Keywords(ClaimReader):
         if "format" in self.own:
             name = self.own["format"]
             if name in LOOSE_FORMATS:
-                self.relax("format", f"a grammar can't hold all the rules of {name}")
+                self.relax("format", f"a grammar can't hold all the rules of {name}", "unsupported")
             # The complement of too wide a language would be too narrow.
             found.append(None if negated and name in LOOSE_FORMATS else format_language(name))
         if "pattern" in self.own:
@@ -115,7 +115,9 @@ class Keywords(ClaimReader):
         if "unevaluatedItems" in own:
             sources = [s.keywords for s in self.annotators("unevaluatedItems", "prefixItems")]
             if any("contains" in keywords for keywords in sources):
-                self.relax("unevaluatedItems", "depends on which items fit `contains`")
+                self.relax(
+                    "unevaluatedItems", "depends on which items fit `contains`", "unsupported"
+                )
             elif not self.evaluates_all(sources, "items", "unevaluatedItems"):
                 evaluated = max(len(keywords.get("prefixItems", ())) for keywords in sources)
                 prefix += (ANY,) * (evaluated - len(prefix))
@@ -172,7 +174,11 @@ class Keywords(ClaimReader):
         rules = [KeyRule(keys, self.term(value, negated)) for keys, value in pairs if keys]
         if "additionalProperties" in self.own:
             if None in patterns:
-                self.relax("additionalProperties", "depends on a pattern that is not enforced")
+                self.relax(
+                    "additionalProperties",
+                    "depends on a pattern that is not enforced",
+                    "unsupported",
+                )
             else:
                 term = self.term(self.own["additionalProperties"], negated)
                 rules.append(_other_keys(self.own.get("properties", ()), patterns, term))
@@ -198,7 +204,7 @@ class Keywords(ClaimReader):
         certain = set(self.schema.reachable(("$ref", "allOf")))
         evaluators = {evaluating, keyword, "items", "patternProperties", "additionalProperties"}
         if any(evaluators & set(s.keywords) for s in possible if s not in certain):
-            self.relax(keyword, "depends on which branches apply")
+            self.relax(keyword, "depends on which branches apply", "unsupported")
         return possible
 
     @staticmethod

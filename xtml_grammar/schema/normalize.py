@@ -137,7 +137,10 @@ class Normalizer:
                 shapes = self.algebra.cross(shapes, form.shapes)
                 notes += form.notes
             except TooManyAlternatives:
-                blamed = [Relaxation(None, *place, TOO_MANY, ADMITS) for place in claim.blame]
+                blamed = [
+                    Relaxation(None, *place, TOO_MANY, ADMITS, "too_complex")
+                    for place in claim.blame
+                ]
                 notes += blamed or unenforced(claim.schema, TOO_MANY)
         places = " and ".join(brief(claim.schema.pointer) for claim in term[:3])
         return Form(shapes, tuple(notes), f"the schemas at {places} contradict each other")

@@ -125,7 +125,7 @@ class Violating(Keywords):
                 )
         for keyword, least in (("uniqueItems", 2), ("unevaluatedItems", 1)):
             if own.get(keyword):
-                self.relax(keyword, "can't be negated")
+                self.relax(keyword, "can't be negated", "not_negatable")
                 yield Array(least=least)
 
     def object_violations(self) -> Iterator[Object]:
@@ -145,7 +145,7 @@ class Violating(Keywords):
             if witness.term != NONE and witness.keys is not ir.NOTHING:
                 yield Object(witnesses=(witness,), origins=origins)
         if "unevaluatedProperties" in own:
-            self.relax("unevaluatedProperties", "can't be negated")
+            self.relax("unevaluatedProperties", "can't be negated", "not_negatable")
         if None in patterns or "unevaluatedProperties" in own:
             yield Object(least=1)
 

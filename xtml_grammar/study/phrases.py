@@ -16,10 +16,10 @@ from functools import cached_property
 from typing import Any
 
 from xtml_grammar import ir, jsontext
-from xtml_grammar.display.notation import quoted
 from xtml_grammar.format.lexemes import FORMATS, format_language
 from xtml_grammar.regular.pattern import PatternError, search_language
 from xtml_grammar.schema.shapes import Array, Number, Rational
+from xtml_grammar.study.notation import quoted
 
 _MOST_LISTED = 8
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
-from xtml_grammar.display.markup import Html, element, page, table
 from xtml_grammar.problem import printable
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect
+from xtml_grammar.study.markup import Html, element, page, table
 
 _WIDTH, _WIDEST_NAME, _MOST_PLACES, _MOST_TOOLS_SHOWN = 100, 60, 3, 5000
 _HEADINGS = {ADMITS: "Invalid output can pass", BLOCKS: "Some valid output is blocked"}

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from tests import data
-from tests.display.pages import Page
+from tests.study.pages import Page
 from tests.turns import INTEGER, STRING, answer_request, chat, members, tool
 from xtml_grammar import RequestError, SetupError, render
 from xtml_grammar.cli.main import main
-from xtml_grammar.inspection import ENGINES, inspect_tools
+from xtml_grammar.study.inspection import ENGINES, inspect_tools
 
 UNIQUE = {"type": "array", "items": STRING, "uniqueItems": True}
 PLAIN = tool("plain", members(["a"], a=INTEGER), description="Takes a number.")

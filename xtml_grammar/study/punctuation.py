@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xtml_grammar import charset, ir
-from xtml_grammar.display.nodes import parts_of, unwrapped
+from xtml_grammar.study.nodes import parts_of, unwrapped
 
 _BLANKS = " \t\r\n"
 

@@ -3,7 +3,7 @@ import weakref
 
 import pytest
 
-from tests.display.pages import Page
+from tests.study.pages import Page
 from tests.turns import (
     INTEGER,
     STRING,

@@ -13,8 +13,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from xtml_grammar import ir
-from xtml_grammar.display.nodes import Names, parts_of, unwrapped
-from xtml_grammar.display.notation import (
+from xtml_grammar.format.definition import Format, Markers
+from xtml_grammar.relaxation import Relaxation
+from xtml_grammar.request import Request
+from xtml_grammar.study.nodes import Names, parts_of, unwrapped
+from xtml_grammar.study.notation import (
     Applied,
     Expression,
     Name,
@@ -27,11 +30,8 @@ from xtml_grammar.display.notation import (
     alternatives,
     series,
 )
-from xtml_grammar.display.phrases import some_of
-from xtml_grammar.display.values import Compiled, ValueReader
-from xtml_grammar.format.definition import Format, Markers
-from xtml_grammar.relaxation import Relaxation
-from xtml_grammar.request import Request
+from xtml_grammar.study.phrases import some_of
+from xtml_grammar.study.values import Compiled, ValueReader
 
 CALL, ARGUMENT = "call", "argument"
 _TURN, _ANSWER, _ANY_CALL, _INDEX = "turn", "answer", "any_call", "index"

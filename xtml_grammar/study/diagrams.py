@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from xtml_grammar.display.ebnf import ebnf
-from xtml_grammar.display.markup import Html, element, page
-from xtml_grammar.display.notation import (
+from xtml_grammar.errors import SetupError, require
+from xtml_grammar.problem import printable
+from xtml_grammar.study.ebnf import ebnf
+from xtml_grammar.study.markup import Html, element, page
+from xtml_grammar.study.notation import (
     ANY_ORDER,
     LIST,
     NO_TEXT,
@@ -30,9 +32,7 @@ from xtml_grammar.display.notation import (
     Symbol,
     Terminal,
 )
-from xtml_grammar.display.phrases import count
-from xtml_grammar.errors import SetupError, require
-from xtml_grammar.problem import printable
+from xtml_grammar.study.phrases import count
 
 _MOST_DIAGRAMS, _MOST_BRANCHES, _LONGEST_LABEL = 24, 16, 80
 # In pixels: a longer series goes on in a further row, but a bracket stays with what it encloses.

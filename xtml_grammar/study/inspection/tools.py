@@ -22,18 +22,18 @@ from xtml_grammar.compiler.tools import compile_tool
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.grammar import Grammar, compile_request
-from xtml_grammar.inspection.advice import (
+from xtml_grammar.options import Options
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Relaxation
+from xtml_grammar.request import Request, read_request
+from xtml_grammar.study.inspection.advice import (
     NOT_STRICT,
     REFUSED_ALONE,
     REFUSED_TOGETHER,
     SLOW_INDEX,
     advice_on,
 )
-from xtml_grammar.inspection.costs import tool_costs
-from xtml_grammar.inspection.report import Inspection, Note, Place, ToolReport
-from xtml_grammar.options import Options
-from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Relaxation
-from xtml_grammar.request import Request, read_request
+from xtml_grammar.study.inspection.costs import tool_costs
+from xtml_grammar.study.inspection.report import Inspection, Note, Place, ToolReport
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 _TARGETS: dict[str, str | Emitter] = {
@@ -68,7 +68,7 @@ def inspect_tools(
     usable = tuple(name for name, fault in faults.items() if not fault)
     together = replace(checked, tool_choice="auto", named_tool=None, allowed_tools=usable)
     loose = [name for name in usable if chosen.strict is None and not checked.tools[name].strict]
-    unchecked = [Relaxation(name, "", "strict", NOT_STRICT, ADMITS) for name in loose]
+    unchecked = [Relaxation(name, "", "strict", NOT_STRICT, ADMITS, "not_strict") for name in loose]
     found, skipped = {}, {}
     for engine in _read_engines(engines):
         relaxations = partial(_relaxations, engine, tokenizer, options)
@@ -138,7 +138,7 @@ def _relaxations(
 def _slow_index(grammar: Grammar, tokenizer: Tokenizer | None) -> list[Relaxation]:
     """The time that outlines takes grows with the vocabulary, so it needs a tokenizer to tell."""
     if tokenizer and estimated_seconds(grammar, tokenizer) > _MINUTE:
-        return [Relaxation(None, "", "tools", SLOW_INDEX, BLOCKS)]
+        return [Relaxation(None, "", "tools", SLOW_INDEX, BLOCKS, "slow_index")]
     return []
 
 
@@ -161,10 +161,14 @@ def _together_or_alone(
         try:
             yield from relaxations(part)
         except RequestError as error:
-            yield Relaxation(name, "", "parameters", f"{REFUSED_ALONE}: {error.reason}", BLOCKS)
+            yield Relaxation(
+                name, "", "parameters", f"{REFUSED_ALONE}: {error.reason}", BLOCKS, "refused_alone"
+            )
             is_explained = True
     if not is_explained:
-        yield Relaxation(None, "", "tools", f"{REFUSED_TOGETHER}: {refusal}", BLOCKS)
+        yield Relaxation(
+            None, "", "tools", f"{REFUSED_TOGETHER}: {refusal}", BLOCKS, "refused_together"
+        )
 
 
 def _notes(found: dict[str, list[Relaxation]]) -> list[Note]:
@@ -174,7 +178,7 @@ def _notes(found: dict[str, list[Relaxation]]) -> list[Note]:
         for relaxation in relaxations:
             engines_at.setdefault(relaxation, {})[engine] = None
     places: dict[tuple[str, Effect, str], list[Place]] = {}
-    for (tool, pointer, keyword, reason, effect), engines in engines_at.items():
+    for (tool, pointer, keyword, reason, effect, _), engines in engines_at.items():
         place = Place(tool, pointer, keyword, tuple(engines))
         places.setdefault((reason, effect, advice_on(keyword, reason)), []).append(place)
     notes = [

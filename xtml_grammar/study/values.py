@@ -15,9 +15,11 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, Protocol
 
 from xtml_grammar import ir
-from xtml_grammar.display import phrases
-from xtml_grammar.display.nodes import Names, NodeReader, parts_of, unwrapped
-from xtml_grammar.display.notation import (
+from xtml_grammar.relaxation import Relaxation
+from xtml_grammar.schema.shapes import Array, Number
+from xtml_grammar.study import phrases
+from xtml_grammar.study.nodes import Names, NodeReader, parts_of, unwrapped
+from xtml_grammar.study.notation import (
     ANY_ORDER,
     LIST,
     NO_TEXT,
@@ -32,9 +34,7 @@ from xtml_grammar.display.notation import (
     loop,
     series,
 )
-from xtml_grammar.display.punctuation import is_mark, is_spacing, ordered_members
-from xtml_grammar.relaxation import Relaxation
-from xtml_grammar.schema.shapes import Array, Number
+from xtml_grammar.study.punctuation import is_mark, is_spacing, ordered_members
 
 _DEFINITION = re.compile(r"/(?:\$defs|definitions|schemas)/([^/]+)$")
 _ANY_JSON = Prose("any JSON")

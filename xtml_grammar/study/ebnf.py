@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from xtml_grammar.display.notation import (
+from xtml_grammar.study.notation import (
     ANY_ORDER,
     LIST,
     Alternatives,

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.compiler.test_keywords import CASES, ROOT_CASES
-from tests.display.pages import Page
+from tests.study.pages import Page
 from tests.turns import (
     CLOSE,
     OPEN,

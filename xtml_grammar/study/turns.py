@@ -18,10 +18,10 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
-from xtml_grammar.display.markup import MOST_ROWS, Html, element, page, table
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.format.tags import tag_reader
 from xtml_grammar.problem import Problem
+from xtml_grammar.study.markup import MOST_ROWS, Html, element, page, table
 
 _LONGEST_SHOWN = 4000
 # A broken output may open elements without end.

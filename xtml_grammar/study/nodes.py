@@ -11,8 +11,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from xtml_grammar import charset, ir
-from xtml_grammar.display import phrases
-from xtml_grammar.display.notation import (
+from xtml_grammar.regular.syntax import character_class
+from xtml_grammar.study import phrases
+from xtml_grammar.study.notation import (
     NO_TEXT,
     Expression,
     Name,
@@ -25,7 +26,6 @@ from xtml_grammar.display.notation import (
     loop,
     series,
 )
-from xtml_grammar.regular.syntax import character_class
 
 # A whole value whose text is longer gets a rule. Any other node does at its second use.
 _LONGEST_VALUE, _LONGEST_REPEATED = 64, 200
