@@ -2,12 +2,16 @@
 
 Equal nodes are one object, so `is`, `==` and hashing take constant time. Build nodes with the
 functions at the end, which keep `NOTHING` from standing inside another node.
+
+The compiler gives JSON values, which the staged matcher walks and printed grammars show. For a
+whole grammar, `lowering/json/` rewrites them as punctuation, `Members`, `Text` and `Lexeme`.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, dataclass_transform
 from weakref import ref
 
@@ -234,10 +238,155 @@ class Unit(Node):
     strings: tuple[Text, ...]
 
 
+# JSON. A value is one of these nodes, a Choice of them, a Reference or a Unit.
+# Some finite JSON fits each.
+
+
+@node_class
+class JsonConstant(Node):
+    value: bool | None
+
+
+@node_class
+class JsonEnum(Node):
+    values: tuple[str, ...]
+
+
+@node_class
+class JsonString(Node):
+    """A string of `language`, `least` to `most` characters long once its escapes are read."""
+
+    language: Node
+    least: int
+    most: int | None
+
+
+class NumberShape(NamedTuple):
+    low: int | Fraction | None = None
+    low_open: bool = False
+    high: int | Fraction | None = None
+    high_open: bool = False
+    # The numbers are multiples of `step`, and of none of `not_steps`.
+    step: int | Fraction | None = None
+    not_steps: tuple[int | Fraction, ...] = ()
+    # Whether `type` says "integer". Such a number is written without a point.
+    typed_integer: bool = False
+
+    @property
+    def constant(self) -> int | Fraction | None:
+        """The one value that fits, if the bounds leave only one."""
+        return self.low if self.low == self.high else None
+
+
+@node_class
+class JsonNumber(Node):
+    """One range of numbers, or the constants of an enum."""
+
+    shapes: tuple[NumberShape, ...]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is any integer or any number."""
+        return self.shapes in (ANY_INTEGER.shapes, ANY_NUMBER.shapes)
+
+
+class Contains(NamedTuple):
+    least: int
+    most: int | None
+
+
+@node_class
+class Counted(Node):
+    """An item that counts towards an array's i-th `Contains` if bit i of `hits` is set.
+
+    Without a `most`, an item that matches need not be counted, so the ways may overlap.
+    """
+
+    hits: int
+    value: Node
+
+
+@node_class
+class JsonArray(Node):
+    """With `contains`, each of `prefix` and `rest` is a Counted or a Choice of them."""
+
+    prefix: tuple[Node, ...]
+    # NOTHING if no item may follow the prefix.
+    rest: Node
+    least: int
+    most: int | None
+    unique: bool
+    contains: tuple[Contains, ...]
+
+    def item(self, position: int) -> Node:
+        return self.prefix[position] if position < len(self.prefix) else self.rest
+
+
+class Property(NamedTuple):
+    """A declared key, or the language of a region of other keys, of which many may come.
+
+    A declared key wins over a region that holds it. Its value is NOTHING if the key is barred.
+    Regions are disjoint, except that a required one, "at least one such key", lies within another.
+    """
+
+    key: str | Node
+    value: Node
+    required: bool
+
+
+@node_class
+class JsonObject(Node):
+    # The declared keys come first.
+    properties: tuple[Property, ...]
+    least: int
+    most: int | None
+    # Whether the members keep this order.
+    ordered: bool
+
+
+@node_class
+class Arguments(Node):
+    """An object whose members are a call's argument elements. Their strings are raw text.
+
+    Each value shows its types: it is never a Reference or a Unit, though its parts may be.
+    """
+
+    object: JsonObject
+
+
+@node_class
+class CustomText(Node):
+    """A custom tool's input, the value of its one argument."""
+
+    grammar: Unit
+
+
+@node_class
+class JsonAnswer(Node):
+    """A response that is one value. It may be indented, and end in line breaks."""
+
+    value: Node
+
+
 EMPTY: Node = Sequence(())
 NOTHING: Node = Choice(())
 ANY_CHAR: Node = Chars(charset.ALL)
 ANY_TEXT: Node = Repeat(ANY_CHAR, 0, None)
+ANY_STRING = JsonString(ANY_TEXT, 0, None)
+ANY_NUMBER = JsonNumber((NumberShape(),))
+ANY_INTEGER = JsonNumber((NumberShape(step=1, typed_integer=True),))
+
+
+def _any_json() -> Unit:
+    inner = Reference("json_0")
+    constants = map(JsonConstant, (True, False, None))
+    any_object = JsonObject((Property(ANY_TEXT, inner, False),), 0, None, False)
+    any_array = JsonArray((), inner, 0, None, False, ())
+    body = Choice((ANY_STRING, ANY_NUMBER, *constants, any_object, any_array))
+    return Unit(body, ((inner.name, body),), ())
+
+
+ANY_JSON = _any_json()
 
 
 def literal(text: str) -> Node:
@@ -268,6 +417,11 @@ def choice(*items: Node) -> Node:
         else:
             flat[item] = None
     return next(iter(flat)) if len(flat) == 1 else Choice(tuple(flat))
+
+
+def options(node: Node) -> tuple[Node, ...]:
+    """The inverse of `choice`."""
+    return node.items if type(node) is Choice else (node,)
 
 
 def optional(item: Node) -> Node:
@@ -326,6 +480,12 @@ def children(node: Node) -> tuple[Node, ...]:
             return (body, *(definition for _, definition in rules))
         case Members(members):
             return tuple(part for member in members for part in member[:2])
+        case JsonArray(prefix, rest):
+            return (*prefix, rest)
+        case JsonObject(properties):
+            return tuple(member.value for member in properties)
+        case Counted(_, item) | Arguments(item) | CustomText(item) | JsonAnswer(item):
+            return (item,)
     return ()
 
 
