@@ -13,7 +13,7 @@ from xtml_grammar.backends.outlines.emitter import regex
 from xtml_grammar.backends.xgrammar.emitter import ebnf, structural_tag
 from xtml_grammar.caching import owned, weighted
 from xtml_grammar.compiler.envelope import envelope_of
-from xtml_grammar.compiler.layout import CompiledTurn, plan_turn
+from xtml_grammar.compiler.layout import CompiledTurn
 from xtml_grammar.compiler.placement import refuse_inexact, relaxations_of
 from xtml_grammar.compiler.target import Artifact, Context, Emitter, emit_within_limits
 from xtml_grammar.compiler.turn import compile_turn
@@ -23,6 +23,7 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.request import Request, read_request
+from xtml_grammar.request.contract import Contract
 from xtml_grammar.request.model import Conversation
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
@@ -50,14 +51,12 @@ def _emitter(target: str | Emitter) -> Emitter:
 class Grammar:
     """The turns that one request allows. It never changes, and threads can share it."""
 
-    def __init__(
-        self, request: Request, turn: CompiledTurn, context: Context, options: Options
-    ) -> None:
-        # A cached grammar outlives its request, and must not keep the messages alive.
-        self.request = _without_messages(request)
+    def __init__(self, contract: Contract, turn: CompiledTurn, context: Context) -> None:
+        self.contract = contract
+        self.request = contract.request
+        self.options = contract.options
         self.root = turn.root
         self.context = context
-        self.options = options
         self.schemas = turn.schemas
         self._turn = turn
         self._artifacts: dict[Emitter, Artifact] = {}
@@ -109,7 +108,7 @@ class Grammar:
     def _outline(self) -> list[Section]:
         from xtml_grammar.study.outline import TurnGrammar, outline
 
-        format, numbered = self.context.format, self.options.exact_index
+        format, numbered = self.context.format, self.contract.plan.numbers_calls
         anything = [any_json(format.markers, indented) for indented in (False, True)]
         tags = envelope_of(format)
         return outline(
@@ -142,24 +141,29 @@ def compile_request(
     checked = read_request(request, format)
     if tokenizer is not None:
         tokenizer = read_tokenizer(tokenizer, checked.format)
-    grammar = _cached_grammar(tokenizer or checked.format, checked, chosen, tokenizer)[0]
+    contract = Contract(checked, chosen, tokenizer is not None)
+    grammar = _cached_grammar(tokenizer or checked.format, contract, tokenizer)[0]
     if chosen.exact:
         grammar.emit(target)
     return grammar
 
 
-def _grammar_key(_: object, request: Request, options: Options, __: object) -> Hashable:
-    return plan_turn(request, options), request.allowed_tools, *request.tool_lists.values()
+def _grammar_key(_: object, contract: Contract, __: object) -> Hashable:
+    request = contract.request
+    return contract.plan, request.allowed_tools, *request.tool_lists.values()
 
 
 @owned(weighted(4_000_000, itemgetter(1), _grammar_key))
 def _cached_grammar(
-    _: Tokenizer | Format, request: Request, options: Options, tokenizer: Tokenizer | None
+    _: Tokenizer | Format, contract: Contract, tokenizer: Tokenizer | None
 ) -> tuple[Grammar, int]:
     """A grammar and its weight. The first argument owns the cache."""
-    turn = compile_turn(request, options, tokenizer is not None)
+    # A cached grammar outlives its request, and must not keep the messages alive.
+    request, options = _without_messages(contract.request), contract.options
+    contract = Contract(request, options, tokenizer is not None)
+    turn = compile_turn(contract)
     weight = 10_000 + sum(schema.steps for _, schema in turn.schemas)
     weight += sum(len(tools.declarations) for tools in request.tool_lists.values())
     weight += len(request.prefill.text) if request.prefill else 0
     context = Context(request.format, tokenizer, options.spelled_markers)
-    return Grammar(request, turn, context, options), weight
+    return Grammar(contract, turn, context), weight

@@ -11,6 +11,7 @@ from msgspec import Meta
 from xtml_grammar.errors import SetupError, brief
 
 Count = Annotated[int, Meta(ge=0, le=1_000_000)]
+Start = Literal["first_token", "after_think"]
 
 
 class Options(msgspec.Struct, frozen=True, cache_hash=True):
@@ -22,12 +23,10 @@ class Options(msgspec.Struct, frozen=True, cache_hash=True):
     strict: Annotated[bool | None, Meta(description="override the request's `strict`")] = None
     exact: Annotated[bool, Meta(description="fail rather than admit invalid output")] = False
     length_limit: Annotated[
-        Count, Meta(description="the largest length bound that an engine enforces")
+        Count, Meta(description="the largest length bound that a whole grammar enforces")
     ] = 4096
     spelled_markers: Annotated[bool, Meta(description="let text spell a marker")] = False
-    start: Annotated[
-        Literal["first_token", "after_think"], Meta(description="where the grammar begins")
-    ] = "first_token"
+    start: Annotated[Start, Meta(description="where the output begins")] = "first_token"
     thinking_budget: Annotated[
         Count | None, Meta(description="end the reasoning after this many tokens")
     ] = None
@@ -46,7 +45,7 @@ class Options(msgspec.Struct, frozen=True, cache_hash=True):
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> Options:
         if not values:
-            return _DEFAULTS
+            return DEFAULT_OPTIONS
         for name in values:
             if name not in cls.__struct_fields__:
                 names = ", ".join(cls.__struct_fields__)
@@ -58,5 +57,14 @@ class Options(msgspec.Struct, frozen=True, cache_hash=True):
             name = path.rstrip("`")
             raise SetupError(name, f"can't be {brief(values[name])}: {reason}") from None
 
+    @classmethod
+    def for_verdicts(cls, values: Mapping[str, Any]) -> Options:
+        """As `read`, with the defaults of `validate`."""
+        return cls.read({**VERDICT_DEFAULTS, **values}) if values else _VERDICT_OPTIONS
 
-_DEFAULTS = Options()
+
+# The only defaults in which `validate` differs from the masks. It follows JSON Schema on undeclared
+# keys, which masks bar to keep a model on course, and it checks a schema that says `strict: false`.
+VERDICT_DEFAULTS: dict[str, Any] = {"undeclared_keys": "allow", "strict": True}
+DEFAULT_OPTIONS = Options()
+_VERDICT_OPTIONS = Options(**VERDICT_DEFAULTS)

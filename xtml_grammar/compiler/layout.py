@@ -25,27 +25,17 @@ from xtml_grammar.format.definition import (
     MOST_COUNTED_CALLS,
     REASONING,
     Channel,
-    Format,
 )
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import BLOCKS, Relaxation
-from xtml_grammar.request import Answer, Prefill, Request
+from xtml_grammar.request import Request
+from xtml_grammar.request.contract import Contract, Holds, Plan, ValueSpec
 
 # From the rest of a call's start tag, to a tool's name, that rest, and the tool's arguments.
 Callee = Callable[[ir.Node], ir.Node]
 
 
-class TurnPlan(NamedTuple):
-    """All that a turn's layout depends on. Requests with different tools can share one."""
-
-    format: Format
-    options: Options
-    channels: tuple[Channel, ...]
-    tool_choice: str
-    parallel: bool
-    answer: Answer | None
-    prefill: Prefill | None
-    thinking_budget: int | None
+TurnPlan = Plan
 
 
 class CompiledTurn(NamedTuple):
@@ -55,22 +45,12 @@ class CompiledTurn(NamedTuple):
     notes: list[Relaxation]
 
 
-def plan_turn(request: Request, options: Options) -> TurnPlan:
-    budgets = [n for n in (request.thinking_budget, options.thinking_budget) if n is not None]
-    return TurnPlan(
-        request.format,
-        options,
-        request.channels,
-        request.tool_choice,
-        request.parallel,
-        request.answer,
-        request.prefill,
-        min(budgets, default=None),
-    )
+def plan_turn(request: Request, options: Options) -> Plan:
+    return Contract(request, options).plan
 
 
 def lay_out_turn(
-    plan: TurnPlan, callee: Callee | None, most_numbered: int = MOST_COUNTED_CALLS
+    plan: Plan, callee: Callee | None, most_numbered: int = MOST_COUNTED_CALLS
 ) -> CompiledTurn:
     """Without `callee`, no tool can be called. `most_numbered` is the limit of `exact_index`."""
     return _Layout(plan, most_numbered).lay_out(callee)
@@ -85,10 +65,9 @@ class _Calls(Enum):
 
 
 class _Layout:
-    def __init__(self, plan: TurnPlan, most_numbered: int) -> None:
+    def __init__(self, plan: Plan, most_numbered: int) -> None:
         self.plan = plan
         self.format = plan.format
-        self.options = plan.options
         self.envelope = envelope_of(plan.format)
         self.most_numbered = most_numbered
         self.schemas: list[tuple[str | None, CompiledSchema]] = []
@@ -99,12 +78,9 @@ class _Layout:
     def lay_out(self, callee: Callee | None) -> CompiledTurn:
         self.calls = self.counted_calls(callee) if callee else ir.NOTHING
         channels = self.plan.channels
-        fields = [channel.field for channel in channels]
-        skips_reasoning = self.options.start == "after_think" and REASONING in fields
-        first = fields.index(REASONING) + 1 if skips_reasoning else 0
-        split = fields.index(CONTENT)
+        split = [channel.field for channel in channels].index(CONTENT)
         root = ir.sequence(
-            self.channels(channels[first:split], _Calls.NEVER),
+            self.channels(channels[:split], _Calls.NEVER),
             self.from_response(channels[split], channels[split + 1 :]),
             self.envelope.end_tag(self.format.assistant),
         )
@@ -120,7 +96,7 @@ class _Layout:
         bodies, calls_without_response = self.responses(response)
         endings = (ir.sequence(body, end, self.channels(later, calls)) for body, calls in bodies)
         present = ir.sequence(self.start_tag(response), ir.choice(*endings))
-        if not response.optional or response is self.plan.channels[0] or not calls_without_response:
+        if not response.optional or response is self.plan.opened or not calls_without_response:
             return present
         return ir.choice(present, self.channels(later, calls_without_response))
 
@@ -133,8 +109,7 @@ class _Layout:
         )
 
     def start_tag(self, channel: Channel) -> ir.Node:
-        """The prompt has opened the first channel."""
-        return ir.EMPTY if channel is self.plan.channels[0] else self.envelope.start_tag(channel)
+        return ir.EMPTY if channel is self.plan.opened else self.envelope.start_tag(channel)
 
     def element(self, channel: Channel, body: ir.Node) -> ir.Node:
         return ir.sequence(self.start_tag(channel), body, self.envelope.end_tag(channel))
@@ -146,13 +121,8 @@ class _Layout:
         element = self.element(channel, body)
         return element if self.format.is_required(channel) else ir.optional(element)
 
-    def written(self, channel: Channel) -> str:
-        """What a continued message already has in the channel."""
-        prefill = self.plan.prefill
-        return prefill.text if prefill and prefill.field == channel.field else ""
-
     def text(self, channel: Channel) -> ir.Node:
-        rest = channel.body.after(self.written(channel))
+        rest = channel.body.after(self.plan.written(channel.field))
         if rest is ir.NOTHING:
             reason = f"the continued {channel.field} does not begin as {channel.body.spelling} does"
             raise RequestError("messages", reason)
@@ -164,7 +134,7 @@ class _Layout:
             return text
         if budget and text.is_free:
             return ir.Budgeted(text, budget)
-        if not budget and channel.body.admits(self.written(channel)):
+        if not budget and channel.body.admits(self.plan.written(channel.field)):
             return ir.EMPTY
         reason = f"can't cut short reasoning that the definition makes {channel.body.spelling}"
         raise RequestError("thinking_budget", reason)
@@ -174,17 +144,17 @@ class _Layout:
 
         The second value says the same of a turn that has no response; None bars such a turn.
         """
-        calls = _Calls.ALWAYS if self.plan.tool_choice == "required" else _Calls.MAYBE
-        text, written = self.text(channel), self.written(channel)
-        if self.plan.answer:
-            answer = self.answer(self.plan.answer, channel)
-            beside_calls = self.options.response_beside_calls
-            if beside_calls == "text":
-                alone = [(answer, _Calls.NEVER)] if calls is _Calls.MAYBE else []
-                return [*alone, (text, _Calls.ALWAYS)], _Calls.ALWAYS
-            if beside_calls == "json" or written:
+        plan, text = self.plan, self.text(channel)
+        alone, before_calls = plan.without_calls, plan.before_calls
+        calls = _Calls.ALWAYS if alone is None else _Calls.MAYBE
+        if plan.answer:
+            answer = self.answer(plan.answer, channel)
+            if before_calls is Holds.ANY_TEXT:
+                without_calls = [(answer, _Calls.NEVER)] if alone else []
+                return [*without_calls, (text, _Calls.ALWAYS)], _Calls.ALWAYS
+            if before_calls is Holds.JSON:
                 return [(answer, calls)], None
-        elif written or calls is _Calls.ALWAYS or self.options.allow_empty_response:
+        elif alone is not Holds.SOME_TEXT or plan.written(CONTENT):
             return [(text, calls)], calls
         else:
             answer = channel.body.non_empty
@@ -193,16 +163,14 @@ class _Layout:
             return [(ir.optional(answer), calls)], calls
         return [(answer, calls), *blank], _Calls.ALWAYS
 
-    def answer(self, wanted: Answer, channel: Channel) -> ir.Node:
+    def answer(self, wanted: ValueSpec, channel: Channel) -> ir.Node:
         """The JSON that a response_format asks for."""
         if not channel.body.is_free:
             reason = f"can't apply, since the definition makes the content {channel.body.spelling}"
             raise RequestError("response_format", reason)
-        field, written = wanted.field, self.written(channel)
-        settings = settings_of(self.format, self.options)
-        compiled = compile_schema(
-            wanted.enforced(self.options.strict), field, settings, None, False
-        )
+        field, written = wanted.field, self.plan.written(channel.field)
+        settings = settings_of(self.format, self.plan.options)
+        compiled = compile_schema(wanted.schema, field, settings, None, False)
         self.schemas.append((None, compiled))
         if compiled.fault:
             raise RequestError(field, compiled.fault)
@@ -213,9 +181,9 @@ class _Layout:
             answer = after(answer, written)
             why = "no answer that fits begins with the continued message's content"
         if answer is ir.NOTHING:
-            beside_calls = self.options.response_beside_calls
-            may_be_blank = not written and (channel.optional or channel.body.is_anything)
-            can_do_without = beside_calls == "text" or (beside_calls != "json" and may_be_blank)
+            holds = self.plan.before_calls
+            may_be_empty = channel.optional or channel.body.admits("")
+            can_do_without = holds is Holds.ANY_TEXT or (holds is not Holds.JSON and may_be_empty)
             if self.calls is ir.NOTHING or not can_do_without:
                 raise RequestError(field, why)
             self.notes.append(Relaxation(None, "", "response_format", why, BLOCKS, "unsatisfiable"))
@@ -246,7 +214,7 @@ class _Layout:
             whole = ir.sequence(envelope.call_start, callee(after_name), envelope.call_end)
             return ir.rule("call", whole)
 
-        if not self.options.exact_index:
+        if not self.plan.numbers_calls:
             return ir.repeat(call(envelope.after_tool), least, most)
         count = min(max(self.most_numbered, least), self.format.counts_up_to)
         if most is None or count < most:

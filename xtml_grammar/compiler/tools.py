@@ -2,14 +2,37 @@
 
 from __future__ import annotations
 
-from xtml_grammar.compiler.envelope import Envelope
-from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema
+from xtml_grammar.compiler.envelope import Envelope, envelope_of
+from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema, settings_of
 from xtml_grammar.compiler.settings import Settings
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.request import ANY_OBJECT, Request, Tool
+from xtml_grammar.request.contract import Contract
 
 _NO_ARGUMENTS = b'{"type":"object","additionalProperties":false}'
+
+
+def compile_arguments(
+    contract: Contract, tool: Tool, settings: Settings | None = None
+) -> CompiledSchema:
+    """Without `settings`, those of the contract's options."""
+    schema, field, input_format = contract.arguments(tool)
+    settings = settings or settings_of(contract.format, contract.options)
+    envelope = envelope_of(contract.format)
+    if input_format:
+        # Imported here, since few requests have such a tool and Lark's notation is slow to load.
+        from xtml_grammar.compiler.custom import compile_custom
+
+        syntax, definition, _ = input_format
+        return compile_custom(syntax, definition, schema, settings, envelope)
+    return compile_schema(schema, field, settings, envelope, contract.spells_markers)
+
+
+def unsatisfiable_note(name: str, compiled: CompiledSchema) -> Relaxation:
+    """For a tool that can't be called, because no arguments fit its schema."""
+    reason = f"no arguments fit {brief(name)}: {compiled.why}"
+    return Relaxation(name, "", "parameters", reason, BLOCKS, "unsatisfiable")
 
 
 def is_enforced(tool: Tool, strict: bool | None) -> bool:

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from xtml_grammar import ir, limits
-from xtml_grammar.compiler.envelope import envelope_of
-from xtml_grammar.compiler.layout import CompiledTurn, lay_out_turn, plan_turn
+from xtml_grammar.compiler.layout import CompiledTurn, lay_out_turn
 from xtml_grammar.compiler.schemas import CompiledSchema, settings_of
 from xtml_grammar.compiler.tools import (
-    compile_tool,
-    marker_name_note,
-    no_tool_left,
-    server_tool_notes,
+    compile_arguments,
+    unsatisfiable_note,
 )
-from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.errors import RequestError
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.options import Options
-from xtml_grammar.relaxation import BLOCKS, Relaxation
-from xtml_grammar.request import Request
+from xtml_grammar.request.contract import Contract
 
 _STEPS_PER_SUBSCHEMA = 100
 
@@ -42,29 +37,24 @@ class _Work:
             raise RequestError("tools", "the schemas together are too complex to compile") from None
 
 
-def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> CompiledTurn:
-    format, tools = request.format, request.callable_tools
-    settings, envelope = settings_of(format, options), envelope_of(format)
-    spelled = options.spelled_markers and has_tokenizer
+def compile_turn(contract: Contract) -> CompiledTurn:
+    format, tools = contract.format, contract.tools if contract.may_call() else {}
+    settings = settings_of(format, contract.options)
     schemas: dict[str, CompiledSchema] = {}
-    notes: list[Relaxation] = []
+    notes = contract.notes()
     work = _Work()
     for name, tool in tools.items():
-        if envelope.spells_marker(name) and not spelled:
-            notes.append(marker_name_note(name))
-            continue
         affordable = settings._replace(outline_only=True) if work.is_past_allowance else settings
-        compiled = schemas[name] = compile_tool(tool, options.strict, affordable, envelope, spelled)
+        compiled = schemas[name] = compile_arguments(contract, tool, affordable)
         if compiled.node is ir.NOTHING:
-            reason = f"no arguments fit {brief(name)}: {compiled.why}"
-            notes.append(Relaxation(name, "", "parameters", reason, BLOCKS, "unsatisfiable"))
+            notes.append(unsatisfiable_note(name, compiled))
         work.add(compiled)
     if schemas and all(compiled.fault for compiled in schemas.values()):
         name, compiled = next(iter(schemas.items()))
         raise RequestError(tools[name].field, compiled.fault or "")
     bodies = {name: s.node for name, s in schemas.items() if s.node is not ir.NOTHING}
-    if not bodies and request.tool_choice == "required":
-        raise no_tool_left(request, notes[0])
+    if not bodies and contract.plan.needs_call:
+        raise contract.refusal(notes[-len(schemas)])
     names = {name: ir.Segment(format.escape(name)) for name in bodies}
 
     def callee(after_name: ir.Node) -> ir.Node:
@@ -73,9 +63,5 @@ def compile_turn(request: Request, options: Options, has_tokenizer: bool) -> Com
 
     # Each numbered call copies the names of all tools.
     most_numbered = 8 + 2000 // max(len(tools), 1)
-    turn = lay_out_turn(plan_turn(request, options), callee if bodies else None, most_numbered)
-    return CompiledTurn(
-        turn.root,
-        [*schemas.items(), *turn.schemas],
-        [*server_tool_notes(request), *notes, *turn.notes],
-    )
+    turn = lay_out_turn(contract.plan, callee if bodies else None, most_numbered)
+    return CompiledTurn(turn.root, [*schemas.items(), *turn.schemas], [*notes, *turn.notes])

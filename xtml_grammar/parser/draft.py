@@ -10,7 +10,8 @@ from xtml_grammar.parser.forms import LEGACY_CALL, declared_kind
 from xtml_grammar.parser.lexer import marker_beginnings
 from xtml_grammar.parser.members import FirstMembers
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Request, client_call
+from xtml_grammar.request import client_call
+from xtml_grammar.request.contract import Contract
 
 Delta = dict[str, Any]
 
@@ -56,12 +57,12 @@ class StreamedDraft(Draft):
     `answer` filters the content, where that is JSON.
     """
 
-    def __init__(self, request: Request, answer: FirstMembers | None) -> None:
-        super().__init__(request.format, request.channels[0].field)
+    def __init__(self, contract: Contract, answer: FirstMembers | None) -> None:
+        super().__init__(contract.format, contract.plan.channels[0].field)
         self.deltas: list[Delta] = []
         self.answer = answer
         self.calls_sent = 0
-        self._request = request
+        self._request = contract.request
         # The length of `tool_calls` in the client's message.
         self._entries = 0
         self._is_legacy_call = False

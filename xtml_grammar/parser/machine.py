@@ -17,6 +17,7 @@ from xtml_grammar.parser.scanner import Scanner
 from xtml_grammar.parser.states import ROUTES, Event, State, names_of
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Prefill
+from xtml_grammar.request.contract import Plan
 
 _AFTER_THE_END = frozenset({State.ENDED, State.STOPPED})
 _START_MESSAGE = Event.START_MESSAGE
@@ -49,6 +50,20 @@ class TurnMachine:
         # Whitespace between tags. It is padding, unless other text follows it.
         self._blank: list[str] = []
         self._has_reported_rest = False
+
+    @classmethod
+    def following(cls, plan: Plan, draft: Draft) -> TurnMachine:
+        """A machine that starts where the plan does."""
+        machine = cls(draft, plan.channels, plan.prefill)
+        if plan.opened is None:
+            machine.state = State.MESSAGE
+            machine._leave_first_channel()
+        return machine
+
+    def _leave_first_channel(self) -> None:
+        """The output has to open it itself."""
+        self.channel = self.draft.sink = None
+        self._order.passed = 0
 
     @property
     def has_ended(self) -> bool:
@@ -150,8 +165,7 @@ class TurnMachine:
             self.draft.texts[self.draft.first_field].clear()
         self._check(tag, self.format.assistant, at)
         self.draft.name = tag.attributes.get(self.format.assistant.attribute("name"))
-        self.channel = self.draft.sink = None
-        self._order.passed = 0
+        self._leave_first_channel()
 
     def _end_message(self, tag: Tag | None, at: int, end: int) -> None:
         self._order.skip_to(len(self._order.channels), at)

@@ -17,6 +17,7 @@ from xtml_grammar.parser.problems import Problems, Source
 from xtml_grammar.parser.scanner import Scanner
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Request
+from xtml_grammar.request.contract import Contract
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
@@ -48,14 +49,14 @@ class Turn:
 
 
 def parse_generated(
-    output: Chunk, request: Request, tokenizer: Tokenizer | str | None, stop_reason: str | None
+    output: Chunk, contract: Contract, tokenizer: Tokenizer | str | None, stop_reason: str | None
 ) -> Turn:
-    channels = request.channels
-    machine = TurnMachine(Draft(request.format, channels[0].field), channels, request.prefill)
-    scanner, lexer = Scanner(request.format, machine), Lexer(request.format, tokenizer)
+    plan, format = contract.plan, contract.format
+    machine = TurnMachine.following(plan, Draft(format, plan.channels[0].field))
+    scanner, lexer = Scanner(format, machine), Lexer(format, tokenizer)
     pieces = lexer.split(output)
     scanner.consume(pieces)
-    return finish_turn(lexer, scanner, machine, pieces, request, stop_reason)
+    return finish_turn(lexer, scanner, machine, pieces, contract.request, stop_reason)
 
 
 def finish_turn(

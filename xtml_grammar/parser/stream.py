@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import CONTENT, REASONING, Format
+from xtml_grammar.options import Start
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.draft import Delta, StreamedDraft
 from xtml_grammar.parser.lexer import Chunk, Lexer
@@ -14,7 +15,7 @@ from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.members import FirstMembers
 from xtml_grammar.parser.result import Turn, finish_turn, written_answer
 from xtml_grammar.parser.scanner import Scanner
-from xtml_grammar.request import read_request
+from xtml_grammar.parser.turn import contract_for
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
@@ -29,11 +30,13 @@ class StreamParser:
         *,
         tokenizer: Tokenizer | str | None = None,
         format: Format | None = None,
+        start: Start = "first_token",
     ) -> None:
-        self._request = checked = read_request({} if request is None else request, format)
+        contract = contract_for(request, format, start)
+        self._request = checked = contract.request
         self._answer = FirstMembers(written_answer(checked)) if checked.answer else None
-        self._draft = StreamedDraft(checked, self._answer)
-        self._machine = TurnMachine(self._draft, checked.channels, checked.prefill)
+        self._draft = StreamedDraft(contract, self._answer)
+        self._machine = TurnMachine.following(contract.plan, self._draft)
         self._scanner = Scanner(checked.format, self._machine)
         self._lexer = Lexer(checked.format, tokenizer)
         self._marker_start = checked.format.markers.open[0]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from xtml_grammar.format.definition import Format
+from xtml_grammar.options import Options, Start
 from xtml_grammar.parser.lexer import Chunk
 from xtml_grammar.parser.recovery import turn_of_reply
-from xtml_grammar.parser.replies import Choice, is_reply, read_choices
+from xtml_grammar.parser.replies import is_reply, read_choices
 from xtml_grammar.parser.result import Turn, parse_generated
-from xtml_grammar.request import Request, read_request
+from xtml_grammar.request import read_request
+from xtml_grammar.request.contract import Contract
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
@@ -26,16 +28,14 @@ def parse(
     tokenizer: Tokenizer | str | None = None,
     format: Format | None = None,
     stop_reason: str | None = None,
+    start: Start = "first_token",
 ) -> Turn:
     """Parse what a model generated after the prompt, or a whole message with its start tag.
 
     A model's faults never raise an error: what had to be repaired or left out is in `problems`.
     Of a reply with several choices this parses the first; `parse_choices` parses them all.
     """
-    checked = read_request({} if request is None else request, format)
-    if is_reply(output):
-        return _parse_choice(next(read_choices(output)), checked, stop_reason)
-    return parse_generated(cast(Chunk, output), checked, tokenizer, stop_reason)
+    return next(turns_of(output, contract_for(request, format, start), tokenizer, stop_reason))
 
 
 def parse_choices(
@@ -45,18 +45,27 @@ def parse_choices(
     tokenizer: Tokenizer | str | None = None,
     format: Format | None = None,
     stop_reason: str | None = None,
+    start: Start = "first_token",
 ) -> list[Turn]:
     """As `parse`, with a turn for each of a reply's `choices`."""
+    return list(turns_of(output, contract_for(request, format, start), tokenizer, stop_reason))
+
+
+def contract_for(request: Any, format: Format | None, start: Start) -> Contract:
     checked = read_request({} if request is None else request, format)
-    if is_reply(output):
-        choices = read_choices(output)
-        return [_parse_choice(choice, checked, stop_reason) for choice in choices]
-    return [parse_generated(cast(Chunk, output), checked, tokenizer, stop_reason)]
+    return Contract(checked, Options.read({} if start == "first_token" else {"start": start}))
 
 
-def _parse_choice(choice: Choice, request: Request, stop_reason: str | None) -> Turn:
-    if choice.finish_reason is None and stop_reason == "length":
-        choice = choice._replace(finish_reason=stop_reason)
-    if isinstance(choice.message, str):
-        return parse_generated(choice.message, request, None, choice.finish_reason or stop_reason)
-    return turn_of_reply(choice.message, choice.finish_reason, choice.unfinished, request)
+def turns_of(
+    output: Output, contract: Contract, tokenizer: Tokenizer | str | None, stop_reason: str | None
+) -> Iterator[Turn]:
+    if not is_reply(output):
+        yield parse_generated(cast(Chunk, output), contract, tokenizer, stop_reason)
+        return
+    for choice in read_choices(output):
+        message, reason = choice.message, choice.finish_reason
+        if isinstance(message, str):
+            yield parse_generated(message, contract, None, reason or stop_reason)
+        else:
+            reason = "length" if reason is None and stop_reason == "length" else reason
+            yield turn_of_reply(message, reason, choice.unfinished, contract.request)

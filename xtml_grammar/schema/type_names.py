@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import msgspec
+
 from xtml_grammar.schema.document import TYPES
 
 JSON_TYPE_NAMES = (*TYPES, "integer")
@@ -39,6 +41,18 @@ def with_json_types(source: dict[str, Any]) -> dict[str, Any]:
         return source
     is_gemini = isinstance(written, str) and written.isupper()
     return (_with_unquoted_numbers(source) if is_gemini else source) | {"type": types}
+
+
+class _Typed(msgspec.Struct):
+    type: Any = None
+    properties: msgspec.Raw = msgspec.Raw()
+
+
+def type_only(schema: bytes) -> bytes:
+    """The schema that asks for no more than the type which `schema` states."""
+    own = msgspec.json.decode(schema, type=_Typed)
+    kind = own.type or ("object" if own.properties else None)
+    return msgspec.json.encode({"type": kind} if kind else {})
 
 
 def _with_unquoted_numbers(source: dict[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import REASONING
 from xtml_grammar.options import Options
-from xtml_grammar.parser import Call, Output, Problems, Turn, parse_choices
+from xtml_grammar.parser import Call, Output, Problems, Turn
+from xtml_grammar.parser.turn import turns_of
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Request
+from xtml_grammar.request.contract import Contract
 from xtml_grammar.tokenizer import read_ids
 from xtml_grammar.validator.rules import Rules
 
@@ -44,18 +46,20 @@ def judge(
     output: Output | Turn, request: Request, tokenizer: Tokenizer | None, options: Options
 ) -> list[Judgement]:
     """One judgement for each of a reply's choices."""
-    if isinstance(output, Turn):
-        turns = [output]
-    else:
-        if options.thinking_budget is not None and hasattr(output, "tolist"):
-            output = read_ids(output, "output")
-        turns = parse_choices(output, request, tokenizer=tokenizer)
+    contract = Contract(request, options)
+    budget = contract.plan.thinking_budget
+    # Only a tokenizer can count. The option insists on one; the request's own budget does not.
+    if tokenizer is None and options.thinking_budget is not None:
+        raise SetupError("thinking_budget", "needs a tokenizer, to count the reasoning's tokens")
+    if budget is not None and hasattr(output, "tolist"):
+        output = read_ids(output, "output")
+    turns = [output] if isinstance(output, Turn) else [*turns_of(output, contract, tokenizer, None)]
     rules, judgements = Rules(options), []
     for choice, turn in enumerate(turns):
-        found, calls = judge_turn(turn, request, rules, None, not turn.problems)
+        found, calls = _judge_turn(turn, contract, rules, None, not turn.problems)
         found[:0] = turn.problems
-        if options.thinking_budget is not None:
-            found += _check_budget(output, turn, tokenizer, options.thinking_budget)
+        if budget is not None and tokenizer:
+            found += _check_budget(output, turn, tokenizer, budget)
         if len(turns) > 1:
             found = [problem._replace(choice=choice) for problem in found]
         found.sort(key=by_position)
@@ -67,9 +71,15 @@ def judge_turn(
     turn: Turn, request: Request, rules: Rules, end: int | None, is_whole: bool
 ) -> tuple[list[Problem], list[tuple[Call, list[Problem]]]]:
     """The problems that the parser has not reported, and each call with all of its own."""
-    found, calls = rules.check_turn(turn, request, end, is_whole), []
+    return _judge_turn(turn, Contract(request, rules.options), rules, end, is_whole)
+
+
+def _judge_turn(
+    turn: Turn, contract: Contract, rules: Rules, end: int | None, is_whole: bool
+) -> tuple[list[Problem], list[tuple[Call, list[Problem]]]]:
+    found, calls = rules.check_turn(turn, contract.plan, end, is_whole), []
     for number, call in enumerate(turn.attempts, 1):
-        own = [] if call.is_broken else rules.check_call(call, number, request)
+        own = [] if call.is_broken else rules.check_call(call, number, contract)
         found += own
         calls.append((call, [*call.problems, *own]))
     return found, calls
@@ -84,11 +94,7 @@ def all_problems(judgements: list[Judgement]) -> Problems:
     return Problems((problem for problems in faulty for problem in problems), source)
 
 
-def _check_budget(
-    output: Any, turn: Turn, tokenizer: Tokenizer | None, budget: int
-) -> list[Problem]:
-    if tokenizer is None:
-        raise SetupError("thinking_budget", "needs a tokenizer, to count the reasoning's tokens")
+def _check_budget(output: Any, turn: Turn, tokenizer: Tokenizer, budget: int) -> list[Problem]:
     reasoning = turn.message.get(REASONING) or ""
     count = len(tokenizer.encode(reasoning))
     if reasoning and isinstance(output, list | tuple) and turn.text.startswith(reasoning):
