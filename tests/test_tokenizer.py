@@ -2,6 +2,7 @@ import base64
 import gc
 import itertools
 import json
+import pickle
 import random
 import weakref
 
@@ -20,7 +21,7 @@ from xtml_grammar import (
     render,
     validate,
 )
-from xtml_grammar.tokenizer.tokenizer import _cut_runs
+from xtml_grammar.tokenizer.ranks import _cut_runs
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANKS = [*(bytes([byte]) for byte in range(256)), b"th", b"think"]
@@ -79,13 +80,22 @@ def test_a_hugging_face_tokenizer_with_markers_at_any_ids(engine, kind):
         fast = tokenizers.Tokenizer(model)
         fast.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     fast.add_tokens([SEP, END, OPEN, CLOSE])
-    tokenizer = Tokenizer.from_huggingface(fast)
+    tokenizer = pickle.loads(pickle.dumps(Tokenizer.from_huggingface(fast)))
     words = f"key {OPEN} naïve 🙂\n<|im_end|>"
     assert tokenizer.decode(tokenizer.encode(words)) == words
     assert tokenizer.control_ids.isdisjoint(tokenizer.encode(words))
     judge = Judge(chat(tools=TOOLS), engine, tokenizer)
     assert judge.accepts(turn(call("find", {"query": "naïve 🙂", "limit": 3})))
     assert not judge.accepts(turn(think=["a", SEP]))
+
+
+def test_a_used_tokenizer_can_be_pickled(tmp_path):
+    tokenizer = Tokenizer.from_file(write_ranks(tmp_path / "ranks"))
+    unused, prompt = pickle.dumps(tokenizer), render(chat(tools=TOOLS))
+    ids = prompt.token_ids(tokenizer)
+    assert Judge(chat(tools=TOOLS), "xgrammar", tokenizer).accepts(turn(call("now")))
+    assert pickle.dumps(tokenizer) == unused
+    assert prompt.token_ids(pickle.loads(unused)) == ids
 
 
 def test_a_discarded_tokenizer_is_freed(tmp_path):

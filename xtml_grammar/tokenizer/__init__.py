@@ -1,7 +1,6 @@
 """Vocabularies, and text to ids."""
 
-from .arguments import read_tokenizer
 from .ids import read_ids
-from .tokenizer import Tokenizer
+from .tokenizer import Tokenizer, read_tokenizer
 
 __all__ = ["Tokenizer", "read_ids", "read_tokenizer"]

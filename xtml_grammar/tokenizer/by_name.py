@@ -5,7 +5,7 @@ from __future__ import annotations
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format, load_format
-from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.tokenizer.tokenizer import Tokenizer
 
 
 @bounded(8)

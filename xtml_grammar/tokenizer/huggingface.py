@@ -1,14 +1,18 @@
-"""Reads the bytes of a Hugging Face tokenizer's tokens, and encodes without its added tokens."""
+"""Vocabularies from Hugging Face: its tokenizer objects, its files and its hub."""
 
 from __future__ import annotations
 
 import json
 import re
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from xtml_grammar.errors import SetupError
+from xtml_grammar.errors import SetupError, require
 from xtml_grammar.format.definition import Profile
-from xtml_grammar.tokenizer.tokenizer import Tokenizer, cutting
+from xtml_grammar.tokenizer.ranks import Parts, encoder
+
+RANKS_FILE, CONFIG_FILE, FAST_FILE = "tiktoken.model", "tokenizer_config.json", "tokenizer.json"
 
 # Byte-level BPE writes each printable byte as itself, and the others as U+0100 and up.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -16,7 +20,35 @@ _SHIFTED = {0x100 + n: byte for n, byte in enumerate(sorted(set(range(256)) - se
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
-def wrap(tokenizer: Any, profile: Profile) -> Tokenizer:
+def download(name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or name.endswith(".model"):
+        raise SetupError(name, "no such file or folder")
+    hub = require("huggingface_hub", "hub")
+    try:
+        files = [RANKS_FILE, CONFIG_FILE, FAST_FILE]
+        return Path(hub.snapshot_download(name, allow_patterns=files))
+    except Exception as error:  # the hub's errors share no base class across its versions
+        raise SetupError(name, f"is no file or folder, and the hub said: {error}") from error
+
+
+def read_fast(path: Path) -> Any:
+    tokenizers = require("tokenizers", "hub")
+    try:
+        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+    except Exception as error:  # `tokenizers` raises no class of its own
+        raise SetupError(str(path), f"is not a Hugging Face tokenizer: {error}") from None
+
+
+def read_added_tokens(folder: Path) -> dict[int, str]:
+    path = folder / CONFIG_FILE
+    try:
+        config = json.loads(path.read_bytes()) if path.exists() else {}
+        return {int(i): t["content"] for i, t in config.get("added_tokens_decoder", {}).items()}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SetupError(str(path), f"is not a tokenizer configuration: {error}") from None
+
+
+def wrap(tokenizer: Any, profile: Profile) -> Parts:
     encoding = getattr(tokenizer, "model", None)
     if hasattr(encoding, "encode_ordinary"):
         return _wrap_tiktoken(encoding, profile)
@@ -26,14 +58,14 @@ def wrap(tokenizer: Any, profile: Profile) -> Tokenizer:
     return _wrap_fast(fast)
 
 
-def _wrap_tiktoken(encoding: Any, profile: Profile) -> Tokenizer:
+def _wrap_tiktoken(encoding: Any, profile: Profile) -> Parts:
     """K3's own tokenizer class keeps a tiktoken encoding as `model`."""
     controls = {name: encoding.encode_single_token(name) for name in encoding.special_tokens_set}
     tokens = encoding.decode_tokens_bytes(range(encoding.n_vocab))
-    return Tokenizer(tokens, controls, cutting(encoding.encode_ordinary, profile))
+    return tokens, controls, encoder(encoding, profile)
 
 
-def _wrap_fast(fast: Any) -> Tokenizer:
+def _wrap_fast(fast: Any) -> Parts:
     config = json.loads(fast.to_str())
     controls = {token["content"]: token["id"] for token in config["added_tokens"]}
     byte_level = "ByteLevel" in json.dumps(config["decoder"])
@@ -48,11 +80,15 @@ def _wrap_fast(fast: Any) -> Tokenizer:
             tokens[token] = bytes.fromhex(fallback[1])
         else:
             tokens[token] = piece.replace("▁", " ").encode()
+    # Without its added tokens, it encodes a spelled marker as ordinary text.
     stripped = config | {"added_tokens": [], "truncation": None, "padding": None}
     ordinary = type(fast).from_str(json.dumps(_without_prefix_space(stripped)))
-    return Tokenizer(
-        tokens, controls, lambda text: ordinary.encode(text, add_special_tokens=False).ids
-    )
+    return tokens, controls, partial(_encode_fast, ordinary)
+
+
+def _encode_fast(fast: Any, text: str) -> list[int]:
+    ids: list[int] = fast.encode(text, add_special_tokens=False).ids
+    return ids
 
 
 def _without_prefix_space(config: dict[str, Any]) -> dict[str, Any]:
