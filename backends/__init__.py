@@ -1,1 +1,1 @@
-"""One module or folder per engine or server. Emitting needs no engine installed."""
+"""A folder for each engine or server. `engine` says what an engine is; `registry` lists them."""

@@ -14,32 +14,61 @@ from __future__ import annotations
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any
 
-from xtml_grammar.errors import SetupError, require
+from xtml_grammar.errors import SetupError, brief, require
+from xtml_grammar.grammar import Grammar
+from xtml_grammar.request import Request
+
+from .binding import bind
+from .engine import Engine, TurnMatcher
 
 _BYTES_PER_ID = 8
+_TENSOR_LIBRARIES = ("torch", "numpy", "mlx")
+_REQUEST_KEYS = frozenset({"messages", "input", "tools", "response_format"})
+# The number of a row's request, and the row's ids.
+type _History = tuple[int, bytes]
 
 
-class Matcher(Protocol):
-    """The methods of xgrammar's matcher. A refused token changes nothing."""
+def row_requests(request: Any) -> list[Any]:
+    """The requests of a batch, or the one request for all rows, which may be a list of tools."""
+    is_batch = isinstance(request, list | tuple) and any(map(_is_request, request))
+    return list(request) if is_batch else [request]
 
-    def fill_next_token_bitmask(self, bitmask: Any, index: int = 0) -> object: ...
 
-    def accept_token(self, token: int, /) -> bool: ...
+def _is_request(item: Any) -> bool:
+    """Whether a list's item is a request, rather than a tool."""
+    if isinstance(item, Mapping):
+        return "name" not in item and not _REQUEST_KEYS.isdisjoint(item)
+    is_object = not callable(item) and hasattr(item, "messages")
+    return is_object or isinstance(item, Grammar | Request | list | tuple)
 
-    def rollback(self, count: int = 1, /) -> None: ...
 
-    def fork(self) -> Self: ...
-
-    def is_terminated(self) -> bool: ...
+def whole_processor(
+    kind: type[Engine],
+    request: Any,
+    tokenizer: Any,
+    *,
+    vocab_size: int | None = None,
+    tensors: str | None = None,
+    engine_settings: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> LogitsProcessor:
+    """A processor for whole grammars. Rows with equal requests share one compilation."""
+    grammars = []
+    for one in row_requests(request):
+        grammar, tokenizer = bind(one, tokenizer, kind.target, options)
+        grammars.append(grammar)
+    engine = kind(tokenizer, grammars[0].context.format, vocab_size, **(engine_settings or {}))
+    starts = {grammar: engine.compile_turn(grammar) for grammar in dict.fromkeys(grammars)}
+    return LogitsProcessor([starts[g] for g in grammars], engine.size, engine.stop_id, tensors)
 
 
 @dataclass
 class _Row:
-    matcher: Matcher
+    matcher: TurnMatcher
     # How much of the row the matcher stands after. It never takes padding or a refused token.
     matched: int
 
@@ -47,20 +76,28 @@ class _Row:
 class LogitsProcessor:
     """For `generate` in transformers, and for outlines' `Generator`.
 
-    `new_matcher` makes a matcher at the start of a turn, whose masks have `vocab_size` bits.
-    A row that has ended, or that holds a token which its mask barred, may only take `stop`.
+    `starts` has a matcher at the start of a turn for each request, whose masks have `vocab_size`
+    bits. The rows are dealt to them in equal runs, as `generate` repeats each prompt for its beams
+    or samples. A row that has ended, or holds a token which its mask barred, may only take `stop`.
+    `tensors` names the library that the logits must be of; without it, any will do.
     """
 
-    def __init__(self, new_matcher: Callable[[], Matcher], vocab_size: int, stop: int) -> None:
-        self._numpy = require("numpy", "xgrammar")
-        self._new_matcher = new_matcher
+    def __init__(
+        self, starts: Sequence[TurnMatcher], vocab_size: int, stop: int, tensors: str | None = None
+    ) -> None:
+        if tensors not in (None, *_TENSOR_LIBRARIES):
+            choices = ", ".join(_TENSOR_LIBRARIES)
+            raise SetupError("tensors", f"must be one of {choices}; not {brief(tensors)}")
+        self._numpy = require("numpy", "llguidance")
+        self._starts = [starts()] if callable(starts) else starts
+        self._tensors = tensors
         self._vocab_size = vocab_size
         self._stop = stop
         self.reset()
 
     def reset(self) -> None:
         """Take the next call's rows as prompts, even if they continue the last call's rows."""
-        self._rows: dict[bytes, _Row] = {}
+        self._rows: dict[_History, _Row] = {}
         self._prompt_length = 0
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
@@ -72,7 +109,13 @@ class LogitsProcessor:
             raise SetupError("scores", "must have one row for each row of input_ids")
         if width <= self._stop:
             raise SetupError("scores", f"has {width} logits, but the stop token is {self._stop}")
-        histories = [row.tobytes() for row in ids]
+        if self._tensors not in (None, library := _library_of(scores)):
+            raise SetupError("scores", f"are of {library}, but `tensors` is {self._tensors}")
+        run, rest = divmod(len(ids), len(self._starts))
+        if rest:
+            reason = f"its {len(ids)} rows can't be dealt to {len(self._starts)} requests"
+            raise SetupError("input_ids", reason)
+        histories = [(number // run, row.tobytes()) for number, row in enumerate(ids)]
         bitmask = numpy.zeros((len(ids), -(-self._vocab_size // 32)), numpy.int32)
         self._follow(list(dict.fromkeys(histories)), ids.shape[1], bitmask)
         for index, history in enumerate(histories):
@@ -86,10 +129,10 @@ class LogitsProcessor:
         bits[:, self._vocab_size :] = 0
         return _masked(scores, bits.view(bool).reshape(tuple(scores.shape)))
 
-    def _follow(self, histories: list[bytes], length: int, scratch: Any) -> None:
+    def _follow(self, histories: list[_History], length: int, scratch: Any) -> None:
         parents = [self._parent(history) for history in histories]
         if length <= self._prompt_length or None in parents:
-            self._rows = {history: _Row(self._new_matcher(), length) for history in histories}
+            self._rows = {h: _Row(self._starts[h[0]].fork(), length) for h in histories}
             self._prompt_length = length
             return
         heirs = Counter(parents)
@@ -104,22 +147,31 @@ class LogitsProcessor:
                 row.matched = length - 1
                 # A thinking budget acts in the mask that comes before a token.
                 row.matcher.fill_next_token_bitmask(scratch)
-            token = int.from_bytes(history[-_BYTES_PER_ID:], sys.byteorder, signed=True)
+            token = int.from_bytes(history[1][-_BYTES_PER_ID:], sys.byteorder, signed=True)
             if row.matched == length - 1 and not row.matcher.is_terminated():
                 row.matched += 0 <= token < self._vocab_size and row.matcher.accept_token(token)
         self._rows = rows
 
-    def _parent(self, history: bytes) -> bytes | None:
-        prefix = history[:-_BYTES_PER_ID]
-        if prefix in self._rows:
-            return prefix
-        return next((known for known in self._rows if known.startswith(prefix)), None)
+    def _parent(self, history: _History) -> _History | None:
+        request, prefix = history[0], history[1][:-_BYTES_PER_ID]
+        if (request, prefix) in self._rows:
+            return request, prefix
+        return next((h for h in self._rows if h[0] == request and h[1].startswith(prefix)), None)
+
+
+def _library_of(scores: Any) -> str:
+    return "torch" if hasattr(scores, "masked_fill") else type(scores).__module__.partition(".")[0]
 
 
 def _masked(scores: Any, allowed: Any) -> Any:
-    if hasattr(scores, "masked_fill"):
-        return scores.masked_fill(
-            sys.modules["torch"].from_numpy(~allowed).to(scores.device), -math.inf
-        )
-    library = sys.modules[type(scores).__module__]  # numpy or mlx.core
-    return library.where(library.array(allowed), scores, -math.inf)
+    """Where earlier processors have barred every token that the grammar allows, the grammar wins:
+    those tokens become equally likely."""
+    if _library_of(scores) == "torch":
+        library = sys.modules["torch"]
+        allowed, highest = library.from_numpy(allowed).to(scores.device), library.amax
+    else:
+        library = sys.modules[type(scores).__module__]  # numpy or mlx.core
+        allowed, highest = library.array(allowed), library.max
+    masked = library.where(allowed, scores, -math.inf)
+    is_stuck = highest(masked, -1)[..., None] == -math.inf
+    return library.where(is_stuck & allowed, 0, masked) if is_stuck.any() else masked

@@ -9,6 +9,18 @@ from xtml_grammar.grammar import compile_request
 from xtml_grammar.renderer.render import render
 from xtml_grammar.tokenizer import Tokenizer
 
+from ..engine import Engine
+
+
+class LlamaCpp(Engine):
+    """It runs in its own server, so it only tells what its grammars relax."""
+
+    name = "llama.cpp"
+    target = "gbnf"
+
+
+ENGINE = LlamaCpp
+
 
 def completion_body(
     request: Any,

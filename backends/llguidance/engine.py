@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, override
 
+from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
-from xtml_grammar.errors import RequestError, brief, require
+from xtml_grammar.compiler.target import Artifact, Context
+from xtml_grammar.errors import brief, require
+from xtml_grammar.grammar import Grammar
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..binding import bind, stop_id
+from ..engine import Engine, EngineFailure, Mask, WholeTurn, without_marker
+from ..processor import LogitsProcessor, whole_processor
+from .emitter import NEEDS_GUARD, guarded_lark
+from .guard import Guarded
 
 # Our own limits have bounded a grammar by now, and llguidance's defaults could end a turn midway.
 _LIMITS = {
@@ -63,7 +69,7 @@ def matcher_for(text: str, tokenizer: Tokenizer, stop: int, vocab_size: int | No
     found = llguidance.LLMatcher(vocabulary, text, log_level=0, limits=limits)
     if found.is_error():
         reason = brief(found.get_error(), 300)
-        raise RequestError("tools", f"llguidance refuses the grammar: {reason}")
+        raise EngineFailure("tools", f"llguidance refuses the grammar: {reason}")
     return found
 
 
@@ -75,47 +81,61 @@ def matcher(
     return matcher_for(grammar.emit("lark"), tokenizer, stop_id(grammar), vocab_size)
 
 
-class Matcher:
-    """An `LLMatcher` at its start, behind the methods of xgrammar's matcher."""
+def logits_processor(request: Any, tokenizer: Tokenizer, **options: Any) -> LogitsProcessor:
+    """For `generate` in transformers. `request` may be a list, with a request for each row."""
+    return whole_processor(Llguidance, request, tokenizer, **options)
 
-    def __init__(self, start: Any, stop: int) -> None:
-        self._start = start
-        self._saved = 0, start
-        self._current = start.deep_copy()
-        self._stop = stop
-        self._tokens: list[int] = []
 
-    def fill_next_token_bitmask(self, bitmask: Any, index: int = 0) -> None:
-        self._current.unsafe_compute_mask_ptr(bitmask[index].ctypes.data, bitmask[index].nbytes)
-        if self._current.is_error():
-            raise RequestError(
-                "tools", f"llguidance failed: {brief(self._current.get_error(), 300)}"
-            )
+class Llguidance(Engine):
+    name = "llguidance"
+    target = "lark"
+    compiles_masks = False
 
-    def accept_token(self, token: int) -> bool:
-        if token == self._stop:
-            is_allowed = bool(self._current.is_accepting())
-        else:
-            is_allowed = bool(self._current.try_consume_tokens([token]))
-        self._tokens += [token] * is_allowed
-        return is_allowed
+    @override
+    def emit(self, leaf: ir.Node, context: Context) -> Artifact:
+        return guarded_lark(leaf, context)
 
-    def rollback(self, count: int = 1) -> None:
-        """Replays the tokens since the last rollback. llguidance's own miscounts tokens that the
-        grammar names by id, may keep a stale mask, and fails under a token budget."""
-        del self._tokens[len(self._tokens) - count :]
-        length, saved = self._saved if self._saved[0] <= len(self._tokens) else (0, self._start)
-        self._current = saved.deep_copy()
-        self._current.consume_tokens(self._tokens[length:])
-        self._saved = len(self._tokens), self._current.deep_copy()
+    @override
+    def compile(self, text: str) -> LlguidanceLeaf:
+        # Where text is forced, llguidance would mask all but one of its tokenizations.
+        unforced = '%llguidance {"no_forcing": true}\n' + text
+        found = matcher_for(unforced, self.tokenizer, self.stop_id, self.size)
+        if text.startswith(NEEDS_GUARD):
+            found = Guarded(found, self.tokenizer, tuple(self.format.markers))
+        return LlguidanceLeaf(self, found)
 
-    def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._current, twin._tokens = self._current.deep_copy(), self._tokens.copy()
-        return twin
+    @override
+    def compile_turn(self, grammar: Grammar) -> WholeTurn:
+        found = matcher_for(grammar.emit("lark"), self.tokenizer, self.stop_id, self.size)
+        return WholeTurn(LlguidanceLeaf(self, found), self.stop_id)
 
-    def is_terminated(self) -> bool:
-        return self._tokens[-1:] == [self._stop]
+
+class LlguidanceLeaf(NamedTuple):
+    engine: Engine
+    matcher: Any
+
+    def mask(self) -> Mask:
+        size = self.engine.mask_bytes  # its own mask may lack padding, or have a word to spare
+        bitmask = bytearray(self.matcher.compute_bitmask()[:size].ljust(size, b"\0"))
+        self._check()
+        return without_marker(bitmask, self.engine.stop_id)
+
+    def accept(self, token: int) -> bool:
+        if self.matcher.try_consume_tokens([token]):
+            return True
+        self._check()
+        return False
+
+    def fork(self) -> LlguidanceLeaf:
+        return LlguidanceLeaf(self.engine, self.matcher.deep_copy())
+
+    def _check(self) -> None:
+        if self.matcher.is_error():
+            reason = f"llguidance failed: {brief(self.matcher.get_error(), 300)}"
+            raise EngineFailure("tools", reason)
+
+
+ENGINE = Llguidance
 
 
 class Cursor:

@@ -1,5 +1,4 @@
 from .emitter import private_regex as private_regex
-from .engine import Cursor as Cursor
 from .engine import cfg as cfg
 from .engine import estimated_seconds as estimated_seconds
 from .engine import index as index

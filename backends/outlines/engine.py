@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 from array import array
-from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, override
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
-from xtml_grammar.compiler.target import Context
+from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.errors import RequestError, SetupError, brief, require
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format
+from xtml_grammar.grammar import Grammar
+from xtml_grammar.limits import TooComplex
+from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
-from ..binding import bind, stop_id
-from ..llguidance import engine as llguidance
-from ..processor import LogitsProcessor
+from ..binding import bind
+from ..engine import Engine, EngineFailure, Mask, WholeTurn, without_marker
+from ..llguidance.engine import Llguidance
+from ..processor import LogitsProcessor, whole_processor
 from .emitter import PRIVATE, index_cost, private_regex
 
 # Measured; see docs/benchmarks.md.
 _SECONDS_PER_COST_AND_TOKEN = 2e-8
+_MOST_SECONDS = 60
+_SLOW_INDEX = "their index would take over a minute to build, which is refused by default"
 
 
 def vocabulary(tokenizer: Tokenizer, format: Format | None = None) -> Any:
@@ -73,84 +79,116 @@ def logits_processor(
     tokenizer: Tokenizer,
     *,
     kind: Literal["regex", "cfg"] = "regex",
-    tensors: str = "torch",
+    tensors: str | None = None,
     vocab_size: int | None = None,
     **options: Any,
 ) -> LogitsProcessor:
     """For `outlines.Generator(model, processor=...)`, on any vocabulary, K3's included.
 
-    It takes the logits of any library and of any width, whatever `tensors` and `vocab_size` say.
+    `request` may be a list, with a request for each row. `tensors` is the model's
+    `tensor_library_name`; without it, the logits may be of any library.
     """
     if kind not in ("regex", "cfg"):
         raise SetupError("kind", f'must be "regex" or "cfg"; not {brief(kind)}')
-    patience = {"max_seconds": options.pop("max_seconds")} if "max_seconds" in options else {}
-    grammar, tokenizer = bind(
-        request, tokenizer, "lark" if kind == "cfg" else private_regex, options
-    )
-    stop, size = stop_id(grammar), tokenizer.vocab_size
+    patience = {"max_seconds": options.pop("max_seconds", _MOST_SECONDS)}
+    options |= {"tensors": tensors, "vocab_size": vocab_size}
     if kind == "cfg":
-        start = llguidance.matcher(grammar, tokenizer)
-        return LogitsProcessor(partial(llguidance.Matcher, start, stop), size, stop)
-    return LogitsProcessor(
-        partial(Matcher, index(grammar, tokenizer, **patience), stop), size, stop
-    )
+        return whole_processor(Llguidance, request, tokenizer, **options)
+    return whole_processor(Outlines, request, tokenizer, engine_settings=patience, **options)
 
 
-class Matcher:
-    """An `outlines_core.Guide` behind the methods of xgrammar's matcher."""
+class Outlines(Engine):
+    name = "outlines"
+    target = private_regex
+    is_last_resort = True
 
-    def __init__(self, index: Any, stop: int) -> None:
-        self._index = index
-        self._stop = stop
-        self.guide = require("outlines_core", "outlines").Guide(index)
-        self._tokens: list[int] = []
+    def __init__(self, *arguments: Any, max_seconds: float = _MOST_SECONDS) -> None:
+        super().__init__(*arguments)
+        self._max_seconds = max_seconds
 
-    def fill_next_token_bitmask(self, bitmask: Any, index: int = 0) -> None:
-        self.guide.write_mask_into(bitmask[index].ctypes.data, bitmask.shape[1], bitmask.itemsize)
+    @override
+    def emit(self, leaf: ir.Node, context: Context) -> Artifact:
+        if seconds_to_index(leaf, context, self.tokenizer) > self._max_seconds:
+            raise TooComplex
+        # If nothing had to follow, a match such as `1` would hide the later alternative `12`.
+        return private_regex(ir.sequence(leaf, ir.Control(self.format.markers.close)), context)
 
-    def accept_token(self, token: int) -> bool:
-        if token == self._stop:
-            is_allowed = bool(self.guide.is_finished())
-        elif is_allowed := bool(self.guide.accepts_tokens([token])):
-            self.guide.advance(token, return_tokens=False)
-        self._tokens += [token] * is_allowed
-        return is_allowed
+    @override
+    def compile(self, text: str) -> OutlinesLeaf:
+        tokens = vocabulary(self.tokenizer, self.format)
+        library = require("outlines_core", "outlines")
+        try:
+            found = library.Index(text, tokens)
+        except ValueError as error:
+            reason = f"outlines refuses the grammar: {brief(str(error), 300)}"
+            raise EngineFailure("tools", reason) from None
+        return OutlinesLeaf(self, found, self.tokenizer.control_tokens[self.format.markers.close])
 
-    def rollback(self, count: int = 1) -> None:
-        consumed = count - self.is_terminated()
-        del self._tokens[len(self._tokens) - count :]
-        if consumed > self.guide.get_allowed_rollback():
-            self.guide = self.fork().guide
-        elif consumed > 0:
-            self.guide.rollback_state(consumed)
+    @override
+    def compile_turn(self, grammar: Grammar) -> WholeTurn:
+        found = _recent_index(self.tokenizer, grammar, self._max_seconds)
+        return WholeTurn(OutlinesLeaf(self, found, self.stop_id), self.stop_id)
 
-    def fork(self) -> Self:
-        """A guide can't be copied, so a new one takes the same tokens."""
-        twin = type(self)(self._index, self._stop)
-        for token in self._tokens:
-            twin.accept_token(token)
-        return twin
-
-    def is_terminated(self) -> bool:
-        return self._tokens[-1:] == [self._stop]
-
-
-class Cursor:
-    """A turn in progress, as `backends.sampling` walks it."""
-
-    def __init__(self, request: Any, tokenizer: Tokenizer, **options: Any) -> None:
-        grammar, tokenizer = bind(request, tokenizer, private_regex, options)
-        self._matcher = Matcher(_recent_index(tokenizer, grammar), stop_id(grammar))
-        self._mask = array("I", bytes(4 * ((tokenizer.vocab_size + 31) // 32)))
-
-    def bitmask(self) -> bytes:
-        self._matcher.guide.write_mask_into(*self._mask.buffer_info(), self._mask.itemsize)
-        return self._mask.tobytes()
-
-    def accept(self, token: int) -> bool:
-        return self._matcher.accept_token(token)
+    @override
+    @classmethod
+    def relaxations(cls, grammar: Grammar) -> list[Relaxation]:
+        found, tokenizer = super().relaxations(grammar), grammar.context.tokenizer
+        # The time grows with the vocabulary, so it takes a tokenizer to tell.
+        if tokenizer and estimated_seconds(grammar, tokenizer) > _MOST_SECONDS:
+            found.append(Relaxation(None, "", "tools", _SLOW_INDEX, BLOCKS, "slow_index"))
+        return found
 
 
 @owned(bounded(1))
-def _recent_index(tokenizer: Tokenizer, grammar: Any) -> Any:
-    return index(grammar, tokenizer)
+def _recent_index(tokenizer: Tokenizer, grammar: Grammar, max_seconds: float) -> Any:
+    return index(grammar, tokenizer, max_seconds=max_seconds)
+
+
+class OutlinesLeaf:
+    """A state of an index. Only a `Guide` gives its mask quickly, and a guide can't be copied.
+    So a fork leads a new one there when it needs a mask, by the first way that reached the state.
+    """
+
+    def __init__(self, engine: Engine, index: Any, marker: int) -> None:
+        self._size = engine.mask_bytes
+        self._index = index
+        self._marker = marker
+        self._state = index.get_initial_state()
+        self._guide: Any = None
+        # The state and token that first led to each state. All forks share it.
+        self._ways: dict[int, tuple[int, int] | None] = {self._state: None}
+
+    def mask(self) -> Mask:
+        if self._guide is None:
+            self._guide = self._new_guide()
+        words = array("I", bytes(self._size))
+        self._guide.write_mask_into(*words.buffer_info(), words.itemsize)
+        return without_marker(bytearray(words), self._marker)
+
+    def accept(self, token: int) -> bool:
+        after = self._index.get_next_state(self._state, token)
+        if after is None:
+            return False
+        self._ways.setdefault(after, (self._state, token))
+        self._state = after
+        if self._guide is not None:
+            self._guide.advance(token, False)
+        return True
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._guide = None
+        return twin
+
+    def _new_guide(self) -> Any:
+        state, tokens = self._state, []
+        while way := self._ways[state]:
+            state, token = way
+            tokens.append(token)
+        guide = require("outlines_core", "outlines").Guide(self._index)
+        for token in reversed(tokens):
+            guide.advance(token, False)
+        return guide
+
+
+ENGINE = Outlines

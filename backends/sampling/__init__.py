@@ -1,6 +1,6 @@
 """Walks turns under a real engine's masks: at random, or along a given output."""
 
-from .cursors import ENGINES, Cursor, allowed_tokens, cursor, is_allowed
+from .cursors import Cursor, allowed_tokens, cursor, is_allowed
 from .sampler import Sampler
 
-__all__ = ["ENGINES", "Cursor", "Sampler", "allowed_tokens", "cursor", "is_allowed"]
+__all__ = ["Cursor", "Sampler", "allowed_tokens", "cursor", "is_allowed"]

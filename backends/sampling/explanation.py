@@ -20,7 +20,7 @@ from xtml_grammar.study.turns import Token, tokens_html
 from xtml_grammar.tokenizer import Tokenizer, read_ids, read_tokenizer
 from xtml_grammar.validator.turn import validate
 
-from .. import staged
+from ..registry import STAGED
 from .cursors import Cursor, allowed_tokens, cursor, is_allowed
 
 _EXAMPLES, _MOST_ROWS = 6, 2000
@@ -93,7 +93,8 @@ def explain(
     request: Any,
     *,
     tokenizer: Tokenizer | None = None,
-    engine: str = "xgrammar",
+    engine: str | None = STAGED,
+    staged: bool = False,
     format: Format | None = None,
     **options: Any,
 ) -> Explanation:
@@ -104,7 +105,7 @@ def explain(
     checked = read_request(request, format)
     format = checked.format
     tokenizer = read_tokenizer("builtin" if tokenizer is None else tokenizer, format)
-    turn = cursor(engine, checked, tokenizer, **options)
+    turn = cursor(engine, checked, tokenizer, staged=staged, **options)
     if isinstance(output, str):
         ids = encode_output(output, tokenizer, format)
     else:
@@ -138,7 +139,7 @@ def _walk(turn: Cursor, ids: list[int], tokenizer: Tokenizer, format: Format) ->
     stop, has_stopped = tokenizer.marker_ids(format)[-1], False
     for token in ids:
         mask = b"" if has_stopped else turn.bitmask()
-        stage = turn.matcher.stage if mask and isinstance(turn, staged.Cursor) else None
+        stage = getattr(turn.matcher, "stage", None) if mask else None
         accepted = bool(mask) and is_allowed(mask, token) and turn.accept(token)
         text, is_control = tokenizer.decode([token]), token in tokenizer.control_ids
         allowed, examples = int.from_bytes(mask).bit_count(), _examples(mask, tokenizer, format)

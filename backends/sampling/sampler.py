@@ -22,7 +22,8 @@ from xtml_grammar.options import Options
 from xtml_grammar.request import read_request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
-from .cursors import Cursor, allowed_tokens, check_engine, cursor, is_allowed
+from ..registry import STAGED, read_engine
+from .cursors import Cursor, allowed_tokens, cursor, is_allowed
 from .phrases import awaited_phrases
 
 # The urge to close is at its height after this many tokens.
@@ -51,12 +52,13 @@ class Sampler:
         self,
         request: Any,
         tokenizer: Tokenizer,
-        engine: str = "xgrammar",
+        engine: str | None = STAGED,
         *,
+        staged: bool = False,
         format: Format | None = None,
         **options: Any,
     ) -> None:
-        check_engine(engine)
+        self._engine = read_engine(engine)
         if isinstance(request, Grammar):
             if options or format not in (None, request.request.format):
                 raise SetupError("request", "is a grammar already, with its own format and options")
@@ -65,8 +67,7 @@ class Sampler:
             self._options = Options.read(options)
             self._request = request = read_request(request, format)
         self._tokenizer = tokenizer = read_tokenizer(tokenizer, self._request.format)
-        self._engine = engine
-        self._start = partial(cursor, engine, request, tokenizer, **options)
+        self._start = partial(cursor, engine, request, tokenizer, staged=staged, **options)
         self._open, self._close, _, self._stop = tokenizer.marker_ids(self._request.format)
         self._ids = {character: tokenizer.encode(character)[0] for character in _PRINTABLE}
         self._closers = [self._close, *(self._ids[character] for character in '}]",')]

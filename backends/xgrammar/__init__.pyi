@@ -1,4 +1,3 @@
-from .engine import Cursor as Cursor
 from .engine import compiled_grammar as compiled_grammar
 from .engine import logits_processor as logits_processor
 from .engine import matcher as matcher

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, override
 
 from xtml_grammar.caching import bounded, owned
-from xtml_grammar.errors import require
+from xtml_grammar.errors import brief, require
+from xtml_grammar.grammar import Grammar
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..binding import bind, stop_id
-from ..processor import LogitsProcessor
+from ..engine import Engine, EngineFailure, Mask, TurnMatcher, without_marker
+from ..processor import LogitsProcessor, whole_processor
 
 _CACHE_BYTES = 512 * 2**20
 
@@ -54,26 +55,50 @@ def matcher(request: Any, tokenizer: Tokenizer, **options: Any) -> Any:
 
 
 def logits_processor(request: Any, tokenizer: Tokenizer, **options: Any) -> LogitsProcessor:
-    """For `generate` in transformers."""
-    compiled = compiled_grammar(request, tokenizer, **options)
-    new_matcher = partial(require("xgrammar", "xgrammar").GrammarMatcher, compiled)
-    info = compiled.tokenizer_info
-    return LogitsProcessor(new_matcher, info.vocab_size, info.stop_token_ids[0])
+    """For `generate` in transformers. `request` may be a list, with a request for each row."""
+    return whole_processor(Xgrammar, request, tokenizer, **options)
 
 
-class Cursor:
-    """A turn in progress, as `backends.sampling` walks it."""
+class Xgrammar(Engine):
+    name = "xgrammar"
+    target = "ebnf"
 
-    def __init__(self, request: Any, tokenizer: Tokenizer, **options: Any) -> None:
-        self._matcher = matcher(request, tokenizer, **options)
-        self._mask = require("xgrammar", "xgrammar").allocate_token_bitmask(1, tokenizer.vocab_size)
-        self._last_word = 2 ** (tokenizer.vocab_size % 32 or 32) - 1
+    @override
+    def compile(self, text: str) -> XgrammarLeaf:
+        return XgrammarLeaf(self, self._matcher(text), require("numpy", "xgrammar").frombuffer)
 
-    def bitmask(self) -> bytes:
-        self._matcher.fill_next_token_bitmask(self._mask)
-        words = self._mask.numpy()
-        words.view("uint32")[0, -1] &= self._last_word  # xgrammar may set bits past the vocabulary
-        return bytes(words)
+    @override
+    def compile_turn(self, grammar: Grammar) -> TurnMatcher:
+        found: TurnMatcher = self._matcher(grammar.emit("ebnf"))
+        return found
+
+    def _matcher(self, text: str) -> Any:
+        try:
+            return matcher_for(text, self.tokenizer, self.stop_id, self.size)
+        except RuntimeError as error:
+            reason = f"xgrammar refuses the grammar: {brief(str(error), 300)}"
+            raise EngineFailure("tools", reason) from None
+
+
+class XgrammarLeaf(NamedTuple):
+    engine: Engine
+    matcher: Any
+    as_array: Any
+
+    def mask(self) -> Mask:
+        engine = self.engine
+        bitmask = bytearray(engine.mask_bytes)
+        words = self.as_array(bitmask, "i4")
+        self.matcher.fill_next_token_bitmask(words)
+        if used_bits := engine.size % 32:
+            words[-1] &= (1 << used_bits) - 1  # xgrammar may set the bits past the vocabulary
+        return without_marker(bitmask, engine.stop_id)
 
     def accept(self, token: int) -> bool:
-        return bool(self._matcher.accept_token(token))
+        return bool(self.matcher.accept_token(token))
+
+    def fork(self) -> XgrammarLeaf:
+        return XgrammarLeaf(self.engine, self.matcher.fork(), self.as_array)
+
+
+ENGINE = Xgrammar

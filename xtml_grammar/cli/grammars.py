@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from xtml_grammar.backends.registry import ENGINE_CHOICES, ENGINES, STAGED, TARGETS
 from xtml_grammar.cli.files import INVALID, VALID, read_json, read_output, show, show_json, warn
 from xtml_grammar.cli.flags import (
     REQUEST_HELP,
@@ -14,7 +15,7 @@ from xtml_grammar.cli.flags import (
     count,
     given_options,
 )
-from xtml_grammar.grammar import TARGETS, compile_request
+from xtml_grammar.grammar import compile_request
 from xtml_grammar.options import Options
 from xtml_grammar.problem import printable
 from xtml_grammar.tokenizer.by_name import load
@@ -35,10 +36,11 @@ def _settings(arguments: Namespace, default_tokenizer: str | None) -> dict[str, 
     return {"format": format, "tokenizer": tokenizer, **given_options(arguments)}
 
 
-def _add_engine(parser: ArgumentParser, default: str) -> None:
-    from xtml_grammar.backends.sampling import ENGINES
-
-    parser.add_argument("--engine", choices=ENGINES, default=default, help=f"default: {default}")
+def _add_engine(parser: ArgumentParser) -> None:
+    described = f"default: {STAGED}, which picks among those installed"
+    parser.add_argument("--engine", choices=ENGINE_CHOICES, default=STAGED, help=described)
+    described = "give the engine only the staged matcher's leaves, not the whole grammar"
+    parser.add_argument("--staged", action="store_true", help=described)
 
 
 def declare_compile(parser: ArgumentParser) -> None:
@@ -63,11 +65,9 @@ def run_compile(arguments: Namespace) -> int:
 
 
 def declare_inspect(parser: ArgumentParser) -> None:
-    from xtml_grammar.study.inspection import ENGINES
-
     parser.add_argument("tools", help=REQUEST_HELP)
     described = "ask only this engine; may be repeated (default: all)"
-    parser.add_argument("--engine", choices=ENGINES, action="append", help=described)
+    parser.add_argument("--engine", choices=(STAGED, *ENGINES), action="append", help=described)
     parser.add_argument("--json", action="store_true", help="print the result as data")
     add_format_flags(parser)
     standard = Options()
@@ -91,7 +91,7 @@ def declare_sample(parser: ArgumentParser) -> None:
     parser.add_argument("-n", "--count", type=count, default=3, help="how many turns (default: 3)")
     parser.add_argument("--seed", type=int, default=0, help="of the first turn (default: 0)")
     parser.add_argument("--json", action="store_true", help="print a log that `validate` reads")
-    _add_engine(parser, "staged")
+    _add_engine(parser)
     _add_settings(parser)
 
 
@@ -100,7 +100,7 @@ def run_sample(arguments: Namespace) -> int:
 
     request, settings = read_json(arguments.request), _settings(arguments, "builtin")
     tokenizer = settings["tokenizer"]
-    sampler = Sampler(request, engine=arguments.engine, **settings)
+    sampler = Sampler(request, engine=arguments.engine, staged=arguments.staged, **settings)
     for seed in range(arguments.seed, arguments.seed + arguments.count):
         text = tokenizer.decode(ids := sampler.sample(seed))
         if arguments.json:
@@ -113,7 +113,7 @@ def run_sample(arguments: Namespace) -> int:
 def declare_explain(parser: ArgumentParser) -> None:
     parser.add_argument("output", help="text, or ids in a .json file; - is standard input")
     parser.add_argument("--request", required=True, help=REQUEST_HELP)
-    _add_engine(parser, "xgrammar")
+    _add_engine(parser)
     _add_settings(parser)
 
 
@@ -121,6 +121,7 @@ def run_explain(arguments: Namespace) -> int:
     from xtml_grammar.backends.sampling.explanation import explain
 
     output, request = read_output(arguments.output), read_json(arguments.request)
-    found = explain(output, request, engine=arguments.engine, **_settings(arguments, "builtin"))
+    settings = _settings(arguments, "builtin")
+    found = explain(output, request, engine=arguments.engine, staged=arguments.staged, **settings)
     show(str(found))
     return VALID if found.is_accepted else INVALID

@@ -12,16 +12,13 @@ from functools import partial
 from typing import Any
 
 from xtml_grammar import ir
-from xtml_grammar.backends import staged
-from xtml_grammar.backends.outlines.emitter import private_regex
-from xtml_grammar.backends.outlines.engine import estimated_seconds
+from xtml_grammar.backends import registry, staged
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.schemas import settings_of
-from xtml_grammar.compiler.target import Emitter
 from xtml_grammar.compiler.tools import compile_tool
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
-from xtml_grammar.grammar import Grammar, compile_request
+from xtml_grammar.grammar import compile_request
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Relaxation
 from xtml_grammar.request import Request, read_request
@@ -29,21 +26,13 @@ from xtml_grammar.study.inspection.advice import (
     NOT_STRICT,
     REFUSED_ALONE,
     REFUSED_TOGETHER,
-    SLOW_INDEX,
     advice_on,
 )
 from xtml_grammar.study.inspection.costs import tool_costs
 from xtml_grammar.study.inspection.report import Inspection, Note, Place, ToolReport
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
-_TARGETS: dict[str, str | Emitter] = {
-    "xgrammar": "structural_tag",
-    "llguidance": "lark",
-    "outlines": private_regex,
-    "llama.cpp": "gbnf",
-}
-ENGINES = ("staged", *_TARGETS)
-_MINUTE = 60
+ENGINES = (registry.STAGED, *registry.ENGINES)
 
 
 def inspect_tools(
@@ -76,7 +65,7 @@ def inspect_tools(
             found[engine] = [*unchecked, *_together_or_alone(relaxations, together)]
         except SetupError as error:
             # Only the staged matcher needs an engine installed.
-            if engine in _TARGETS or engines is not None:
+            if engine != registry.STAGED or engines is not None:
                 raise
             skipped[engine] = error.reason
     asked = tuple(found)
@@ -127,19 +116,11 @@ def _faults(request: Request, options: Options, spelled: bool) -> dict[str, str 
 def _relaxations(
     engine: str, tokenizer: Tokenizer | None, options: dict[str, Any], request: Request
 ) -> list[Relaxation]:
-    if engine in _TARGETS:
+    if engine != registry.STAGED:
         grammar = compile_request(request, tokenizer=tokenizer, **options)
-        found = grammar.relaxations_for(_TARGETS[engine])
-        return found + (_slow_index(grammar, tokenizer) if engine == "outlines" else [])
+        return registry.engine_class(engine).relaxations(grammar)
     tokenizer = tokenizer or Tokenizer.builtin(request.format)
     return staged.matcher(request, tokenizer, **options).relaxations
-
-
-def _slow_index(grammar: Grammar, tokenizer: Tokenizer | None) -> list[Relaxation]:
-    """The time that outlines takes grows with the vocabulary, so it needs a tokenizer to tell."""
-    if tokenizer and estimated_seconds(grammar, tokenizer) > _MINUTE:
-        return [Relaxation(None, "", "tools", SLOW_INDEX, BLOCKS, "slow_index")]
-    return []
 
 
 def _together_or_alone(
