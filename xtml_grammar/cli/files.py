@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ from xtml_grammar.reports.sources import is_json, opened, read_rows
 from xtml_grammar.reports.sources import is_log as is_log
 
 VALID, INVALID, UNUSABLE = range(3)
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
 def read_text(path: str) -> str:
@@ -27,8 +30,18 @@ def read_json(path: str) -> Any:
     try:
         return jsontext.parse(text)
     except ValueError as error:
-        hint = "; name JSON Lines .jsonl, or pass --lines" * str(error).startswith("Extra data")
-        raise XtmlError(path, f"is not JSON: {error}{hint}") from None
+        raise XtmlError(path, f"is not JSON: {_json_fault(error)}") from None
+
+
+def _json_fault(error: ValueError) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        if error.msg == "Extra data":
+            return f"{error}; name JSON Lines .jsonl, or pass --lines"
+        # From 3.14 on, Python reads as deep as its stack allows, and then blames something else.
+        signs = Counter(_STRING.sub("", error.doc[: error.pos]))
+        if signs["["] + signs["{"] - signs["]"] - signs["}"] > sys.getrecursionlimit():
+            return "nested too deeply"
+    return str(error)
 
 
 def read_output(path: str) -> Any:
