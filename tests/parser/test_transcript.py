@@ -59,3 +59,11 @@ def test_moonshots_prompts_parse_back(k3):
         codes = {problem.code for problem in parsed.problems}
         assert codes <= {"repeated_argument", "result_mismatch"}
         assert "repeated_argument" in codes or render(parsed.request).text == case["text"]
+
+
+def test_an_earlier_turns_options_do_not_hold_for_the_next():
+    request = {"messages": [{"role": "assistant", "content": "a"}], "tool_choice": "none"}
+    sample = render(request, generation_prefix=False).text
+    prefix = '<|open|>message role="assistant"<|sep|><|open|>think<|sep|>'
+    assert parse_transcript(sample).request["tool_choice"] == "none"
+    assert "tool_choice" not in parse_transcript(sample + prefix).request

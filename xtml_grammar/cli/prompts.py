@@ -7,18 +7,26 @@ from typing import Any
 
 from xtml_grammar import jsontext
 from xtml_grammar.cli.files import VALID, convert_lines, is_log, read_json, show, show_json, warn
-from xtml_grammar.cli.flags import add_format_flags
+from xtml_grammar.cli.flags import add_format_flags, add_option_flags, given_options
 from xtml_grammar.errors import RequestError, SetupError, XtmlError
 from xtml_grammar.format.definition import Format
+from xtml_grammar.options import Options
 from xtml_grammar.parser import parse_choices
+from xtml_grammar.renderer.prompt import TrainingRow
 from xtml_grammar.renderer.render import render
 from xtml_grammar.renderer.template import chat_template
 from xtml_grammar.request import Request, read_request
 from xtml_grammar.tokenizer import Tokenizer
 from xtml_grammar.tokenizer.by_name import load
+from xtml_grammar.validator.conversation import decoded, judge_conversation, read_sample
 from xtml_grammar.validator.records import ID_FIELDS, OUTPUT_FIELDS, batch_request, read_record
 
 _CONVERSATION_FIELDS = ("messages", "input")
+# The options by which --mask refuses a turn, with their defaults.
+_CHECKS = {
+    name: getattr(Options.for_verdicts({}), name)
+    for name in ("strict", "undeclared_keys", "allow_empty_response", "response_beside_calls")
+}
 
 
 def declare_render(parser: ArgumentParser) -> None:
@@ -30,6 +38,7 @@ def declare_render(parser: ArgumentParser) -> None:
     add("--no-prefix", action="store_true", help="leave out the generation prefix")
     add("--lines", action="store_true", help="read JSON Lines, whatever the name")
     add_format_flags(parser)
+    add_option_flags(parser, _CHECKS)
 
 
 def run_render(arguments: Namespace) -> int:
@@ -38,17 +47,20 @@ def run_render(arguments: Namespace) -> int:
         raise SetupError("--tokenizer", "is needed for ids")
     if arguments.last_turn and not arguments.mask:
         raise SetupError("--last-turn", "narrows a mask, so it needs --mask")
+    if (given := given_options(arguments)) and not arguments.mask:
+        raise SetupError(f"--{min(given).replace('_', '-')}", "checks turns, so it needs --mask")
+    options = Options.for_verdicts(given)
 
     def row(entry: Any) -> dict[str, Any]:
         fields = entry if isinstance(entry, dict) else {}
         identity = {name: fields[name] for name in ID_FIELDS if fields.get(name) is not None}
         request = _request_of(entry, format, tokenizer, arguments.mask)
-        prompt = render(request, generation_prefix=not (arguments.no_prefix or arguments.mask))
         if tokenizer and arguments.mask:
-            sample = prompt.training_row(tokenizer, last_turn_only=arguments.last_turn)
+            sample = _training_row(request, tokenizer, options, arguments.last_turn)
             if 1 not in sample["assistant_masks"]:
                 warn(f"warning: the sample {identity or 'without an id'} has no token to train on")
             return {**identity, **sample}
+        prompt = render(request, generation_prefix=not arguments.no_prefix)
         if tokenizer and arguments.ids:
             return {**identity, "ids": prompt.token_ids(tokenizer)}
         return {**identity, "text": prompt.text}
@@ -63,18 +75,29 @@ def run_render(arguments: Namespace) -> int:
     return VALID
 
 
+def _training_row(
+    request: Request, tokenizer: Tokenizer, options: Options, last_turn_only: bool
+) -> TrainingRow:
+    turns = judge_conversation(request, tokenizer, options, last_turn_only=last_turn_only)
+    if problem := next((turn.problems[0] for turn in turns if turn.problems), None):
+        advice = 'mend that turn, or give it "weight": 0'
+        raise XtmlError("messages", f"would teach a fault: {problem}; {advice}")
+    prompt = render(request, generation_prefix=False)
+    return prompt.training_row(tokenizer, last_turn_only=last_turn_only)
+
+
 def _request_of(
-    entry: Any, format: Format, tokenizer: Tokenizer | None, with_output: bool
+    entry: Any, format: Format, tokenizer: Tokenizer | None, for_training: bool
 ) -> Request:
-    """A request, or that of a log's record. `with_output` adds the record's output as a turn."""
+    """A request, or that of a log's record. For training, the record's output is its last turn."""
     body = entry
     if isinstance(entry, dict) and entry.keys().isdisjoint(_CONVERSATION_FIELDS):
         body = batch_request(entry) or entry.get("request") or entry
-        body = jsontext.read_line(body) if isinstance(body, str) else body
-    request = read_request(body, format)
+        body = decoded(body, "request")
+    request = (read_sample if for_training else read_request)(body, format)
     if not isinstance(body, dict) or body.keys().isdisjoint(_CONVERSATION_FIELDS):
         raise RequestError("messages", "is missing")
-    if not with_output or body is entry or all(entry.get(f) is None for f in OUTPUT_FIELDS):
+    if not for_training or body is entry or all(entry.get(f) is None for f in OUTPUT_FIELDS):
         return request
     turns = parse_choices(read_record(entry).output, request, tokenizer=tokenizer)
     if len(turns) != 1 or request.prefill:

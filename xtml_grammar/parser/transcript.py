@@ -57,6 +57,7 @@ def parse_transcript(
     for message in _split_messages(pieces, format.markers.end):
         reader.read(message)
     request = {"messages": reader.messages, "thinking": {"type": "disabled"}} | reader.settings
+    request |= reader.fresh_options or reader.last_options
     return Transcript(
         request, Problems(reader.problems, Source(pieces, format, None)), reader.turns
     )
@@ -84,7 +85,9 @@ class _Reader:
         self.turns: list[TurnInContext] = []
         self.problems: list[Problem] = []
         self.position = 0
+        # An option such as `tool_choice` holds for one turn: the next one, or else the last one.
         self.fresh_options: dict[str, Any] = {}
+        self.last_options: dict[str, Any] = {}
         self.calls: list[Call] = []
         self.results = 0
 
@@ -134,6 +137,8 @@ class _Reader:
         turn = turn_of(machine.draft, pieces, machine.has_ended and not machine.has_cut_call, None)
         if (self.format.markers.open, self.format.channel(REASONING).tag) in pairwise(pieces):
             self.settings.setdefault("thinking", {"type": "enabled"})
+        self.last_options = self.fresh_options
+        # A generation prefix is two start tags, and its only fault is that it is cut off.
         is_prefix = len(pieces) == 9 and not machine.has_ended and not pieces[-1]
         if is_prefix and len(turn.problems) == 1:
             return
@@ -203,5 +208,4 @@ class _Reader:
             self.fresh_options["response_format"] = {"type": name}
         else:
             self.fresh_options["tool_choice"] = name
-        self.settings |= self.fresh_options
         return True

@@ -7,7 +7,7 @@ its turn are rendered, and their ids are appended.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from xtml_grammar.errors import RequestError, SetupError
@@ -36,7 +36,7 @@ def extend_ids(
     only names the results after it. The mask is 1 on sampled ids; `mask` is that of `prompt_ids`,
     from the step before. `image_prompts` are for the images in the new messages.
     """
-    checked = read_request(request, format).finished()
+    checked = read_request(with_result_ids(request), format).finished()
     tokenizer = read_tokenizer(tokenizer, checked.format)
     turn = last_assistant(checked)
     if turn is None:
@@ -57,6 +57,20 @@ def extend_ids(
         "input_ids": ids + sampled + added,
         "assistant_masks": bits + [int(writer.is_trained(turn))] * len(sampled) + [0] * len(added),
     }
+
+
+def with_result_ids(request: Any) -> Any:
+    """Trainers write a tool's result without an id. With a blank one, its position names it."""
+    messages = request.get("messages") if isinstance(request, Mapping) else None
+    if not isinstance(messages, list | tuple):
+        return request
+    return {**request, "messages": [_with_result_id(message) for message in messages]}
+
+
+def _with_result_id(message: Any) -> Any:
+    is_result = isinstance(message, Mapping) and message.get("role") == "tool"
+    lacks_id = is_result and message.get("tool_call_id") is None
+    return {**message, "tool_call_id": ""} if lacks_id else message
 
 
 def _whole_turn(

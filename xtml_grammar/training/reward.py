@@ -1,25 +1,28 @@
-"""A reward for turns that `validate` finds no fault in."""
+"""A reward for the turns that the masks admit."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from xtml_grammar import jsontext
+import msgspec
+
 from xtml_grammar.errors import RequestError, SetupError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format
 from xtml_grammar.options import Options
 from xtml_grammar.parser import parse_transcript
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Request, read_request
+from xtml_grammar.request import Request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
-from xtml_grammar.training.completions import model_turns
-from xtml_grammar.validator.turn import validate
+from xtml_grammar.training.completions import ModelTurn, model_turns
+from xtml_grammar.validator.conversation import as_reply, decoded, read_sample
+from xtml_grammar.validator.judgement import all_problems, judge
 
-# The columns of a data set that are read as fields of a row's request.
-_REQUEST_FIELDS = (
+# The fields of a request that a data set's columns, or the reward's keywords, may give.
+REQUEST_FIELDS = (
     "tools",
     "tool_choice",
     "parallel_tool_calls",
@@ -27,6 +30,10 @@ _REQUEST_FIELDS = (
     "thinking",
     "reasoning_effort",
     "chat_template_kwargs",
+)
+_NO_TOOLS_KNOWN = (
+    "nothing says which tools exist, and the reward can't see the trainer's. "
+    "Pass ValidityReward(tools=...), with tools=[] if there are none, or add a `tools` column"
 )
 
 
@@ -39,7 +46,8 @@ class ValidityReward:
 
     `request` serves the rows that have none of their own. With a `tokenizer`, of this library or
     of Hugging Face, the sampled ids are judged in place of their text. `score` turns a completion's
-    problems into another reward. `options` are those of `validate`.
+    problems into another reward. `settings` are fields of the request, such as `tools`, and the
+    options of the masks, with the masks' defaults.
     """
 
     # TRL logs a reward under this name.
@@ -52,16 +60,17 @@ class ValidityReward:
         tokenizer: Any = None,
         format: Format | None = None,
         score: Callable[[list[Problem]], float] = _all_or_nothing,
-        **options: Any,
+        **settings: Any,
     ) -> None:
-        Options.read(options)
-        self._format = format or default_format()
-        self._request = None if request is None else _decoded(request, "request")
-        if self._request is not None:
-            read_request(self._request, self._format)
-        self._tokenizer = None if tokenizer is None else _loaded(tokenizer, self._format)
+        self._fields, options = split_settings(settings)
+        self._options = Options.read(options)
+        # The default format stays None, so that each worker uses its own and shares its caches.
+        self._format = format
+        self._request = decoded(request, "request")
+        if _says_tools(self._request) or "tools" in self._fields:
+            read_sample(_with_fields(self._request, self._fields), format)
+        self._tokenizer = None if tokenizer is None else any_tokenizer(tokenizer, format)
         self._score = score
-        self._options = options
 
     def __call__(
         self,
@@ -76,7 +85,7 @@ class ValidityReward:
             completions = completion_ids
         if completions is None or isinstance(completions, str | Mapping):
             raise SetupError("completions", "must be a list with one completion for each row")
-        given = {name: columns.get(name) for name in ("request", *_REQUEST_FIELDS)}
+        given = {name: columns.get(name) for name in ("request", *REQUEST_FIELDS)}
         used = {name: c for name, c in (given | {"prompts": prompts}).items() if c is not None}
         for name, column in used.items():
             if isinstance(column, str | Mapping) or len(column) != len(completions):
@@ -87,49 +96,88 @@ class ValidityReward:
             row = {name: column[number] for name, column in used.items()}
             # The completions of one prompt come in a run, and share its request.
             if request is None or row != previous:
-                previous, request = row, self._row_request(row)
-            # A completion without an assistant's message counts as an empty output.
-            turns = list(model_turns(completion, self._format, self._tokenizer)) or [""]
-            problems = [
-                problem
-                for turn in turns
-                for problem in validate(turn, request, tokenizer=self._tokenizer, **self._options)
-            ]
-            rewards.append(float(self._score(problems)))
+                previous, request = row, read_sample(self._body(row), self._format)
+            rewards.append(float(self._score([*self._problems(completion, request)])))
         return rewards
 
-    def _row_request(self, row: dict[str, Any]) -> Request:
-        if row.get("request") is not None:
-            return read_request(_decoded(row["request"], "request"), self._format)
-        fields = {
-            name: _decoded(row[name], name) for name in _REQUEST_FIELDS if row.get(name) is not None
-        }
-        shared, prompt = self._request, row.get("prompts")
-        if shared is not None and not fields:
-            return read_request(shared, self._format)
-        if isinstance(shared, list | tuple):
-            shared = {"tools": shared}
-        elif shared is None and isinstance(prompt, list | tuple):
-            shared = {"messages": prompt}
-        elif shared is None and isinstance(prompt, str) and self._format.markers.open in prompt:
-            start = prompt.index(self._format.markers.open)  # a template may put BOS before it
-            shared = parse_transcript(prompt[start:], format=self._format).request
-        if not isinstance(shared, Mapping | None):
-            raise SetupError("request", f"must be a dict to take the columns {', '.join(fields)}")
-        return read_request({**(shared or {}), **fields}, self._format)
+    def _body(self, row: dict[str, Any]) -> Any:
+        """A row's request. Where none is given whole, the fields that are go over the prompt's."""
+        request, fields = decoded(row.get("request"), "request"), {}
+        if request is None:
+            columns = {name: row[name] for name in REQUEST_FIELDS if row.get(name) is not None}
+            request, fields = self._request, self._fields | columns
+        body = _with_fields(request, fields)
+        if _says_tools(request):
+            return body
+        prompt, format = row.get("prompts"), self._format or default_format()
+        if isinstance(prompt, str) and format.markers.open in prompt:
+            start = prompt.index(format.markers.open)  # a template may put BOS before it
+            return {**parse_transcript(prompt[start:], format=format).request, **body}
+        messages = prompt if isinstance(prompt, list | tuple) else []
+        declared = (m.get("tools") for m in messages if isinstance(m, Mapping))
+        # In a column of tools, a null stands for a row that has none.
+        if "tools" in row or "tools" in fields or any(tools is not None for tools in declared):
+            return {**body, "messages": messages}
+        raise SetupError("tools", _NO_TOOLS_KNOWN)
+
+    def _problems(self, completion: Any, request: Request) -> Iterator[Problem]:
+        # A completion without an assistant's message counts as an empty output.
+        first, *later = [*model_turns(completion, request, self._tokenizer)] or [ModelTurn("")]
+        yield from self._judge(first.output, request, self._options)
+        for turn in later:
+            options = msgspec.structs.replace(self._options, start="first_token")
+            yield from self._judge(turn.output, _next_request(request, turn), options)
+
+    def _judge(self, output: Any, request: Request, options: Options) -> list[Problem]:
+        is_message = isinstance(output, Mapping) and ("role" in output or "tool_calls" in output)
+        try:
+            reply = as_reply(output, "output") if is_message else output
+            return all_problems(judge(reply, request, self._tokenizer, options))
+        except RequestError as error:
+            # A trainer's parser passes on whatever the model wrote, such as a name of 5.
+            if not (is_message and error.field.startswith("output")):
+                raise
+            return [
+                Problem("malformed_call", 0, f"{error.field} {error.reason}", "a valid message")
+            ]
 
 
-def _decoded(value: Any, field: str) -> Any:
-    """Data sets store objects of varying shape as JSON text."""
-    if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
-        return value
-    try:
-        return jsontext.parse(value)
-    except ValueError as error:
-        raise RequestError(field, f"is not JSON: {error}") from None
+def _next_request(request: Request, turn: ModelTurn) -> Request:
+    """A required call binds one turn, or no rollout could end with an answer."""
+    if request.tool_choice == "required" and not turn.must_call:
+        allowed = None if request.named_tool else request.allowed_tools
+        parallel = request.parallel or request.named_tool is not None
+        request = replace(
+            request, tool_choice="auto", named_tool=None, allowed_tools=allowed, parallel=parallel
+        )
+    return replace(request, prefill=None)
 
 
-def _loaded(tokenizer: Any, format: Format) -> Tokenizer:
+def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keywords that are fields of a request, and the others."""
+    fields = {n: v for n, v in settings.items() if n in REQUEST_FIELDS and v is not None}
+    return fields, {n: v for n, v in settings.items() if n not in REQUEST_FIELDS}
+
+
+def _says_tools(request: Any) -> bool:
+    """A request with a conversation is whole, so one that lists no tools has none."""
+    if not isinstance(request, Mapping):
+        return request is not None
+    return any(request.get(n) is not None for n in ("tools", "functions", "messages", "input"))
+
+
+def _with_fields(request: Any, fields: dict[str, Any]) -> Any:
+    if request is not None and not fields:
+        return request
+    if isinstance(request, list | tuple):
+        request = {"tools": request}
+    if not isinstance(request, Mapping | None):
+        raise SetupError("request", f"must be a dict to take {', '.join(fields)}")
+    return {**(request or {}), **fields}
+
+
+def any_tokenizer(tokenizer: Any, format: Format | None) -> Tokenizer:
+    """Training loads a tokenizer once, so it also takes a name or one of Hugging Face."""
     if isinstance(tokenizer, Tokenizer) or tokenizer == "builtin":
         return read_tokenizer(tokenizer, format)
     if isinstance(tokenizer, str | os.PathLike):
