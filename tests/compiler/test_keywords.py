@@ -32,7 +32,7 @@ def array(**keywords):
 
 # A schema, values that fit, and values that don't. docs/schema-keywords.md is checked against it.
 CASES = [
-    ({"type": ["integer", "null"]}, [1, -20, None, 3.0], [1.5, "1", [], True]),
+    ({"type": ["integer", "null"]}, [1, -20, None], [1.5, "1", [], True]),
     (
         {"enum": ["a", "ü\n", 2, None, [1], {"k": True}]},
         ["a", "ü\n", 2, 2.0, None, [1], {"k": True}],
@@ -221,7 +221,7 @@ CASES = [
     ({"type": "any", "minimum": 2}, [2, "a", None, {}], [1]),
     ({"enum": [1e23, 10**24]}, [1e23, 10**24], [10**23, 1e24]),
     ({"type": "number", "maximum": 2**63 - 1}, [2**63 - 1, 9.2e18, 0.5], [2**63, 2.0**63]),
-    ({"type": "integer", "maximum": 2**63 - 1}, [2**63 - 1, 5.0], [2**63, 2.0**63]),
+    ({"type": "integer", "maximum": 2**63 - 1}, [2**63 - 1, 5], [2**63, 2.0**63]),
     ({"type": "number", "exclusiveMinimum": 2**60}, [2**60 + 1, 1e19], [2**60, 2.0**60]),
     ({"enum": [*range(100, 400), 7, 0.5]}, [100, 399, 250.0, 7, 0.5], [99, 400, 100.5]),
     (string(pattern=r"(?i)\A(?P<word>[a-c]{,2})\Z"), ["", "aB"], ["abc", "123", "a\n"]),

@@ -193,7 +193,7 @@ def test_a_bare_argument_is_placed_whatever_was_compiled_before():
         compile_request([tool("f", members(**{key: STRING}))]).schemas[0][1].sites.values()
         for key in ("first", "second")
     ]
-    assert [[pointer for sites in found for pointer, _ in sites] for found in places] == [
+    assert [[site.pointer for sites in found for site in sites] for found in places] == [
         ["/properties/first", ""],
         ["/properties/second", ""],
     ]

@@ -130,11 +130,11 @@ def test_an_edited_definition_is_printed(tmp_path):
     assert '<|open|>mood<|sep|> ("[low]" | "so so") <|close|>/mood<|sep|>' in turn
 
 
-def test_a_continued_answer_shows_what_is_left():
+def test_a_continued_answer_says_that_its_beginning_is_written():
     begun = {"role": "assistant", "content": '{"a": 1, "b": "x', "partial": True}
     request = answer_request(members(["a", "b", "c"], a=INTEGER, b=STRING, c=INTEGER))
     text = printed(request | {"messages": [begun]})
-    assert '"c": <an integer>' in text and '"a":' not in text
+    assert '"c": <an integer>' in text and "answer (* without the text that it continues *)" in text
 
 
 def test_recursion_is_named_after_its_definition():

@@ -1,79 +1,68 @@
-"""The members of an object shape, written as JSON or as a call's arguments.
+"""Compiles an object shape into the JsonObject nodes that some object fits.
 
-Each declared key is one member. All other keys are split into regions, in each of which the same
-rules hold, and each region is a member that may repeat. For example, the property `id` beside
-`patternProperties: {"^x-": …}` leaves three members: `id`, the keys that start with `x-`, and,
-if the object is open, all the rest.
+Each declared key is one property. All other keys are split into regions, in each of which the same
+rules hold. For example, the property `id` beside `patternProperties: {"^x-": …}` leaves three:
+`id`, the keys that start with `x-`, and, if the object is open, all the rest.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from xtml_grammar import ir
-from xtml_grammar.compiler.ordered import counted_in_order, in_order
+from xtml_grammar import charset, ir
+from xtml_grammar.compiler.record import Record
 from xtml_grammar.errors import brief
 from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.lowering.json.ledger import Site
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Loss
+from xtml_grammar.schema.algebra import Algebra
 from xtml_grammar.schema.shapes import ANY, NONE, KeyRule, Object, Term, both
-
-if TYPE_CHECKING:
-    from xtml_grammar.compiler.values import Values
 
 _MOST_KEY_REGIONS = 32
 _MOST_BORROWED_NAMES = 64
-_COUNTING_STEPS = 20_000
 
 
-class Spelling(Protocol):
-    """How one kind of object writes its members."""
+class Scope(NamedTuple):
+    """What the objects inside JSON have in common, or those that are a call's arguments."""
 
-    separator: ir.Node
-    key_encoding: ir.Encoding
-    is_ordered: bool
-
-    def fixed_key(self, key: str) -> ir.Node: ...
-
-    def free_key(self, text: ir.Node) -> ir.Node: ...
-
-    def value(self, term: Term) -> ir.Node: ...
+    algebra: Algebra
+    record: Record
+    budget: Budget
+    value_of: Callable[[Term], ir.Node]
+    can_write_key: Callable[[str], bool]
+    ordered: bool
 
 
 class ObjectCompiler:
-    def __init__(
-        self, shape: Object, values: Values, pointer: str, is_tool_root: bool = False
-    ) -> None:
+    def __init__(self, shape: Object, site: Site, is_closed: bool, scope: Scope) -> None:
         self.shape = shape
-        self.values = values
-        self.pointer = pointer
-        self.is_closed = values.settings.closes_objects and shape.is_closed(is_tool_root)
+        self.site = site
+        self.scope = scope
         own = dict(shape.fields)
         own.update((key, ANY) for key in shape.required if key not in own)
-        if self.is_closed and len(shape.names) > len(own) + _MOST_BORROWED_NAMES:
+        if is_closed and len(shape.names) > len(own) + _MOST_BORROWED_NAMES:
             self.lose("properties", "other branches name too many keys to allow here", BLOCKS)
-        elif self.is_closed:
+        elif is_closed:
             own.update((key, ANY) for key in shape.names if key not in own)
         for rule in (*shape.rules, *shape.witnesses):
             own.update((key, ANY) for key in sorted(rule.exempt.difference(own)))
-        values.budget.spend(10 * len(own))
-        member_term = values.normalizer.algebra.member_term
+        scope.budget.spend(10 * len(own))
+        member_term = scope.algebra.member_term
         self.terms = {key: member_term(shape, key, term) for key, term in own.items()}
-        self.regions = self.other_keys()
+        self.regions = self.other_keys(is_closed)
 
     def lose(self, role: str, reason: str, effect: Effect = ADMITS) -> None:
-        self.values.record.lose(
-            Loss(role, reason, effect, "too_many_states"), self.pointer, self.shape.origins
-        )
+        self.scope.record.lose(Loss(role, reason, effect, "too_many_states"), self.site)
 
-    def other_keys(self) -> list[KeyRule]:
-        """Splits the keys beyond `terms` into languages, each with the term for its values."""
-        allowed = ir.choice(*self.shape.name_patterns) if self.is_closed else ir.ANY_TEXT
+    def other_keys(self, is_closed: bool) -> list[KeyRule]:
+        """Splits the keys into languages, each with the term for the values of undeclared ones."""
+        allowed = ir.choice(*self.shape.name_patterns) if is_closed else ir.ANY_TEXT
         bars_all = any(r.keys is ir.ANY_TEXT and r.term == NONE for r in self.shape.rules)
         if allowed is ir.NOTHING or bars_all:
             return []
-        undeclared = ir.complement(ir.choice(*map(ir.literal, self.terms)))
         regions = [KeyRule(allowed, ANY)]
         try:
             for rule in sorted(self.shape.rules, key=lambda rule: rule.term != NONE):
@@ -81,10 +70,10 @@ class ObjectCompiler:
                 if len(regions) > _MOST_KEY_REGIONS:
                     raise TooComplex
         except TooComplex:
-            self.values.budget.raise_if_exhausted()
+            self.scope.budget.raise_if_exhausted()
             self.lose("patternProperties", "splits the keys in too many ways")
-            regions = [KeyRule(ir.ANY_TEXT, ANY)]
-        return [KeyRule(ir.intersection(keys, undeclared), term) for keys, term, _ in regions]
+            return [KeyRule(ir.ANY_TEXT, ANY)]
+        return regions
 
     def split(self, regions: list[KeyRule], rule: KeyRule) -> Iterator[KeyRule]:
         for keys, term, _ in regions:
@@ -93,107 +82,96 @@ class ObjectCompiler:
                 (ir.complement(rule.keys), term),
             ):
                 part = ir.intersection(keys, side)
-                if both_terms != NONE and self.has_keys(part):
+                if both_terms != NONE and _count_strings(part, 1, self.scope.budget):
                     yield KeyRule(part, both_terms)
 
-    def has_keys(self, language: ir.Node) -> bool:
-        if language in (ir.ANY_TEXT, ir.NOTHING):
-            return language is ir.ANY_TEXT
-        return machine_of(language, self.values.budget) is not ir.NOTHING
-
-    def members(self, spelling: Spelling) -> ir.Node:
+    def ways(self) -> list[ir.Node]:
         """With a witness, such as "some key has no integer", each key that could be it is a way."""
         required = set(self.shape.required)
         if not self.shape.witnesses:
-            return self.build(spelling, self.terms, required, [])
+            return [self.build(self.terms, required)]
         witness, *others = self.shape.witnesses
-        matches = self.values.normalizer.algebra.matches
+        matches, value_of = self.scope.algebra.matches, self.scope.value_of
         keys = [k for k in self.terms if k not in witness.exempt and matches(witness.keys, k)]
-        keys = [
-            k for k in keys if spelling.value(both(self.terms[k], witness.term)) is not ir.NOTHING
-        ]
+        keys = [k for k in keys if value_of(both(self.terms[k], witness.term)) is not ir.NOTHING]
         if others or len(keys) > _MOST_KEY_REGIONS:
             self.lose("patternProperties", "excludes objects in too many ways")
         if len(keys) > _MOST_KEY_REGIONS:
-            return self.build(spelling, self.terms, required, [])
+            return [self.build(self.terms, required)]
         ways = []
         for key in keys:
             terms = self.terms | {key: both(self.terms[key], witness.term)}
-            ways.append(self.build(spelling, terms, required | {key}, []))
-        for region in self.regions:
-            needed = KeyRule(
-                ir.intersection(region.keys, witness.keys), both(region.term, witness.term)
-            )
-            ways.append(self.build(spelling, self.terms, required, [needed]))
-        return ir.choice(*ways)
+            ways.append(self.build(terms, required | {key}))
+        for language, term, _ in self.regions:
+            needed = KeyRule(ir.intersection(language, witness.keys), both(term, witness.term))
+            ways.append(self.build(self.terms, required, needed))
+        return ways
 
     def build(
-        self, spelling: Spelling, terms: dict[str, Term], required: set[str], needed: list[KeyRule]
+        self, terms: dict[str, Term], required: set[str], witness: KeyRule | None = None
     ) -> ir.Node:
-        values, shape = self.values, self.shape
-        values.budget.spend(5 * len(terms))
-        members, keys = [], []
+        shape, (_, record, budget, value_of, can_write_key, ordered) = self.shape, self.scope
+        budget.spend(8 * len(terms) + sum(map(len, terms)) // 4)
+        declared, barred = [], 0
         for key, term in terms.items():
-            value = spelling.value(term)
-            name = value if value is ir.NOTHING else spelling.fixed_key(key)
-            if name is not ir.NOTHING:
-                members.append(ir.Member(name, value, key in required, False))
-                keys.append(key)
-            elif key in required:
-                why = values.record.why(term) if value is ir.NOTHING else "its name spells a marker"
-                return values.record.fail(
-                    f"the required member {brief(key)} can't be written: {why}"
-                )
-        for region in (*needed, *self.regions):
-            is_needed = any(region is rule for rule in needed)
-            value = spelling.value(region.term)
-            name = (
-                value if value is ir.NOTHING else spelling.free_key(self.key_text(region, spelling))
-            )
-            if name is not ir.NOTHING:
-                members.append(ir.Member(name, value, is_needed, not is_needed))
-            elif is_needed:
+            value = value_of(term)
+            if value is ir.NOTHING or not can_write_key(key):
+                if key in required:
+                    why = record.why(term) if value is ir.NOTHING else "its name spells a marker"
+                    return record.fail(f"the required member {brief(key)} can't be written: {why}")
+                value, barred = ir.NOTHING, barred + 1
+            declared.append(ir.Property(key, value, key in required))
+        others = []
+        if witness:
+            value = value_of(witness.term)
+            if value is ir.NOTHING or not self.room(witness.keys, 1):
                 return ir.NOTHING
-        fewest = sum(member.required for member in members)
-        endless = any(member.repeats for member in members)
+            others.append(ir.Property(witness.keys, value, True))
+        room = len(declared) - barred
+        for keys, term, _ in self.regions:
+            value = value_of(term)
+            if value is not ir.NOTHING and (more := self.room(keys, max(shape.least, 1))):
+                others.append(ir.Property(keys, value, False))
+                room += more
+        fewest = len(required) + bool(witness)
         least, most = (shape.least if shape.least > fewest else 0), shape.most
-        if (most is not None and most < max(fewest, least)) or (
-            least > len(members) and not endless
-        ):
-            return values.record.fail(f"no number of members fits at {brief(self.pointer)}")
-        if not members or most == 0:
-            return ir.EMPTY
-        most = None if most is not None and most >= len(members) and not endless else most
-        if spelling.is_ordered:
-            return self.ordered(members, spelling.separator, least, most)
-        order = (*sorted(range(len(keys)), key=keys.__getitem__), *range(len(keys), len(members)))
-        node = ir.Members(tuple(members), spelling.separator, least, most, order)
-        values.record.mark(node, self.pointer, shape.origins)
-        return node
+        if least > room or (most is not None and most < max(fewest, least)):
+            return record.fail(f"no number of members fits at {brief(self.site.pointer)}")
+        if most == 0:
+            declared, others = [], []
+        if not others:
+            declared = [member for member in declared if member.value is not ir.NOTHING]
+            most = None if most is not None and most >= len(declared) else most
+        return record.mark(ir.JsonObject((*declared, *others), least, most, ordered), self.site)
 
-    def ordered(
-        self, members: list[ir.Member], separator: ir.Node, least: int, most: int | None
-    ) -> ir.Node:
-        if least or most is not None:
-            budget = Budget(_COUNTING_STEPS)
-            try:
-                return counted_in_order(members, separator, least, most, budget)
-            except TooComplex:
-                for keyword, bound in (("minProperties", least or None), ("maxProperties", most)):
-                    if bound is not None:
-                        self.lose(keyword, "takes too many states to count")
-            finally:
-                self.values.budget.spend(budget.spent)
-        return in_order(members, separator)
-
-    def key_text(self, region: KeyRule, spelling: Spelling) -> ir.Node:
+    def room(self, language: ir.Node, enough: int) -> int:
+        """How many undeclared keys a language holds. The count stops at `enough`."""
         try:
-            if not self.has_keys(region.keys):
-                return ir.NOTHING
-            return self.values.scalars.key_text(
-                region.keys, spelling.key_encoding, self.pointer, self.shape.origins
-            )
+            count = _count_strings(language, enough + len(self.terms), self.scope.budget)
         except TooComplex:
-            self.values.budget.raise_if_exhausted()
-            self.lose("patternProperties", "has too many keys to tell others from", BLOCKS)
-            return ir.NOTHING
+            self.scope.budget.raise_if_exhausted()
+            return enough
+        if count < enough + len(self.terms):
+            count -= sum(self.scope.algebra.matches(language, key) for key in self.terms)
+        return min(count, enough)
+
+
+def _count_strings(language: ir.Node, enough: int, budget: Budget) -> int:
+    """How many strings a language holds. The count stops at `enough`."""
+    if language is ir.ANY_TEXT:
+        return enough
+    machine = language if language is ir.NOTHING else machine_of(language, budget)
+    if not isinstance(machine, ir.Machine):
+        return 0
+    sizes = [charset.size(label.ranges) for label in machine.labels if isinstance(label, ir.Chars)]
+    # The strings that have ended, and the longer beginnings by their state. Each of those can end.
+    ended, begun = 0, Counter({0: 1})
+    while begun and ended + begun.total() < enough:
+        budget.spend(3 * len(begun))
+        longer: Counter[int] = Counter()
+        for state, paths in begun.items():
+            ended += paths * machine.states[state].accepting
+            for label, target in machine.states[state].edges:
+                longer[target] += paths * sizes[label]
+        begun = longer
+    return enough if begun else min(ended, enough)

@@ -7,22 +7,26 @@ from collections.abc import Iterable, Mapping
 from xtml_grammar import ir
 from xtml_grammar.compiler.layout import CompiledTurn
 from xtml_grammar.errors import RequestError
+from xtml_grammar.lowering.json.ledger import placed
 from xtml_grammar.relaxation import ADMITS, Loss, Relaxation, place
 from xtml_grammar.request import SCHEMA_FIELD
 
 
 def relaxations_of(
-    turn: CompiledTurn, losses: Mapping[ir.Node, tuple[Loss, ...]]
+    turn: CompiledTurn, losses: Mapping[ir.Node, tuple[Loss, ...]], lowered: bool = True
 ) -> list[Relaxation]:
-    """The compiler's own notes, and each loss at every subschema that gave rise to its node."""
+    """The compiler's own notes, and each loss at every subschema that gave rise to its node.
+
+    The keys of `losses` are lowered nodes, or else JSON nodes, for a matcher that walks those.
+    """
     found = list(turn.notes)
     unplaced = dict(losses)
     for tool, schema in turn.schemas:
-        notes = list(schema.notes)
-        for node, sites in schema.sites.items() if losses else ():
+        notes = list(schema.notes if lowered else schema.value_notes)
+        for node, sites in (schema.lowered if lowered else schema).sites.items() if losses else ():
             unplaced.pop(node, None)
             for loss in losses.get(node, ()):
-                notes += (note for site in sites for note in place(loss, *site))
+                notes += placed(loss, sites)
         found += (note._replace(tool=tool) for note in notes)
     found += (note for lost in unplaced.values() for loss in lost for note in place(loss, "", ()))
     return list(dict.fromkeys(found))

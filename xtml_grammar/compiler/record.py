@@ -1,15 +1,13 @@
-"""What compiling one schema leaves beside its grammar: relaxations, places and reasons."""
+"""What compiling one schema leaves beside its nodes: relaxations, places and reasons."""
 
 from __future__ import annotations
 
 from xtml_grammar import ir
 from xtml_grammar.errors import brief
-from xtml_grammar.relaxation import Loss, Origin, Relaxation, place
-from xtml_grammar.schema.shapes import Array, Form, Number, Term
+from xtml_grammar.lowering.json.ledger import Site, Sites, placed
+from xtml_grammar.relaxation import Loss, Relaxation
+from xtml_grammar.schema.shapes import Form, Term
 
-Site = tuple[str, tuple[Origin, ...]]
-# What a node enforces: a number's shape, those of several constants, or a counted array's.
-Enforced = Number | tuple[Number, ...] | Array
 _LONGEST_REASON = 400
 
 
@@ -20,8 +18,7 @@ def pointer_of(term: Term) -> str:
 class Record:
     def __init__(self, failures: dict[Term, str]) -> None:
         self.notes: dict[Relaxation, None] = {}
-        self.sites: dict[ir.Node, list[Site]] = {}
-        self.enforced: dict[ir.Node, Enforced] = {}
+        self.sites: Sites = {}
         self._failures = dict(failures)
         # Why the latest node might be NOTHING: a reason, or else the term that it was made for.
         self._last_failure: str | Term = ""
@@ -31,12 +28,13 @@ class Record:
             self.notes.update(dict.fromkeys(form.notes))
         self._last_failure = term if form.shapes else form.why or term
 
-    def lose(self, loss: Loss, pointer: str, origins: tuple[Origin, ...]) -> None:
-        self.notes.update(dict.fromkeys(place(loss, pointer, origins)))
+    def lose(self, loss: Loss, site: Site) -> None:
+        self.notes.update(dict.fromkeys(placed(loss, [site])))
 
-    def mark(self, node: ir.Node, pointer: str, origins: tuple[Origin, ...]) -> None:
+    def mark(self, node: ir.Node, site: Site) -> ir.Node:
         """Remember where a node comes from, in case a target has to relax it."""
-        self.sites.setdefault(node, []).append((pointer, origins))
+        self.sites.setdefault(node, []).append(site)
+        return node
 
     def fail(self, why: str) -> ir.Node:
         self._last_failure = why

@@ -7,8 +7,8 @@ no more can be. So `a ::= "[" a "]" | "1"` is cleared, and `b ::= "[" b "]"` is 
 from __future__ import annotations
 
 from xtml_grammar import ir
+from xtml_grammar.compiler.arrays import can_fill
 from xtml_grammar.limits import Budget
-from xtml_grammar.regular.automaton import distances
 
 
 def endless_rules(unit: ir.Unit, budget: Budget) -> set[str]:
@@ -28,17 +28,19 @@ def endless_rules(unit: ir.Unit, budget: Budget) -> set[str]:
                 return name not in endless
             case ir.Choice(items):
                 return any(map(can_end, items))
+            case ir.JsonArray(prefix, rest, least, most, _, contains) if contains:
+                array = ir.JsonArray(prefix, rest, least, most, False, contains)
+                return can_fill(array, budget, can_end)
+            case ir.JsonArray(prefix, rest, least):
+                return all(map(can_end, (*prefix, rest)[:least]))
+            case ir.JsonObject(properties, least):
+                needed = [p for p in properties if p.required or least]
+                usable = [p for p in needed if can_end(p.value)]
+                has_region = any(not (isinstance(p.key, str) or p.required) for p in usable)
+                has_required = sum(p.required for p in usable) == sum(p.required for p in needed)
+                return has_required and (len(usable) >= least or has_region)
             case ir.Repeat(item, least):
                 return not least or can_end(item)
-            case ir.Machine(labels, states):
-                open_labels = list(map(can_end, labels))
-                rows = [(s.accepting, [e for e in s.edges if open_labels[e[0]]]) for s in states]
-                return 0 in distances(rows)
-            case ir.Members(members, _, least):
-                needed = [member for member in members if member.required or least]
-                usable = [member for member in needed if can_end(member.value)]
-                enough = len(usable) >= least or any(member.repeats for member in usable)
-                return enough and sum(m.required for m in usable) == sum(m.required for m in needed)
             case ir.Lexeme() | ir.Unit():
                 return True
         return all(map(can_end, ir.children(node)))

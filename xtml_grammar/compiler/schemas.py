@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import weighted
-from xtml_grammar.compiler.arguments import arguments_node
 from xtml_grammar.compiler.envelope import Envelope
-from xtml_grammar.compiler.punctuation import FINAL_LINE_BREAK
-from xtml_grammar.compiler.record import Enforced, Site
+from xtml_grammar.compiler.record import Record
 from xtml_grammar.compiler.recursion import endless_rules
 from xtml_grammar.compiler.settings import Settings
-from xtml_grammar.compiler.values import Values
+from xtml_grammar.compiler.terms import TermCompiler
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.lowering.json.ledger import Site, Sites
+from xtml_grammar.lowering.json.writing import LoweredSchema, Style, lower_schema
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import Relaxation
+from xtml_grammar.request import SCHEMA_FIELD
 from xtml_grammar.schema.claims import TOO_COMPLEX, unenforced
 from xtml_grammar.schema.dialect import upgrade
 from xtml_grammar.schema.document import TRUE
@@ -26,23 +28,93 @@ from xtml_grammar.schema.normalize import Detail, Normalizer
 from xtml_grammar.schema.shapes import Term, term_of
 
 _STEPS_PER_SUBSCHEMA = 60
+# Even a small schema leaves dozens of objects, and each lengthens the host's garbage collections.
+_LEAST_WEIGHT = 3000
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledSchema:
-    # NOTHING if no value fits; `why` then gives the reason.
-    node: ir.Node
-    why: str
-    notes: tuple[Relaxation, ...]
-    sites: dict[ir.Node, list[Site]] = field(repr=False)
+    """A schema as JSON nodes. Whole grammars read the properties, which run the lowering."""
+
+    # A Unit, or NOTHING if no value fits.
+    value: ir.Node
+    value_why: str
+    # The relaxations that hold without any lowering.
+    value_notes: tuple[Relaxation, ...]
+    sites: Sites = field(repr=False)
     fault: str | None
-    steps: int
-    # For showing the grammar: the schema's text, and what each number and counted array enforces.
+    value_steps: int
+    # The schema's text, for showing the grammar.
     source: bytes = field(default=b"", repr=False)
-    shapes: dict[ir.Node, Enforced] = field(default_factory=dict, repr=False)
+    style: Style | None = field(default=None, repr=False)
     subschemas: int = 0
-    # The part of `steps` that schemas share, such as a format's automaton.
-    cached_work: dict[object, int] = field(default_factory=dict, repr=False)
+    # The part of `value_steps` that schemas share, such as a format's automaton.
+    value_work: dict[object, int] = field(default_factory=dict, repr=False)
+
+    @property
+    def lowered(self) -> LoweredSchema:
+        return _lowered(self)[0]
+
+    @property
+    def node(self) -> ir.Node:
+        return self.lowered.node
+
+    @property
+    def why(self) -> str:
+        """Why `value` or `node` is NOTHING."""
+        return self.value_why or "a required member spells a marker"
+
+    @property
+    def notes(self) -> tuple[Relaxation, ...]:
+        return self.value_notes + self.lowered.notes
+
+    @property
+    def steps(self) -> int:
+        return self.value_steps + self.lowered.budget.spent
+
+    @property
+    def cached_work(self) -> dict[object, int]:
+        return self.lowered.budget.cached_work
+
+
+@weighted(8_000_000, itemgetter(1))
+def _lowered(schema: CompiledSchema) -> tuple[LoweredSchema, int]:
+    """The lowered schema, and its weight. The cache's key keeps the compiled one alive too."""
+    lowered = _lower(schema)
+    return lowered, schema.value_steps + lowered.budget.spent + _LEAST_WEIGHT
+
+
+def _lower(schema: CompiledSchema) -> LoweredSchema:
+    budget = Budget(2 * limits.MAX_SCHEMA_STEPS + _STEPS_PER_SUBSCHEMA * schema.subschemas)
+    budget.cached_work.update(schema.value_work)
+    if not isinstance(schema.value, ir.Unit) or not schema.style:
+        sites = {node: [Site(*site) for site in found] for node, found in schema.sites.items()}
+        return LoweredSchema(schema.value, (), sites, budget)
+    try:
+        return lower_schema(schema.value, schema.sites, schema.style, budget)
+    except RecursionError:
+        field = "tools" if schema.style.envelope else SCHEMA_FIELD
+        raise RequestError(field, "is nested too deeply") from None
+
+
+def custom_schema(
+    key: str,
+    grammar: ir.Unit,
+    why: str,
+    notes: tuple[Relaxation, ...],
+    site: Site,
+    steps: int,
+    source: bytes,
+    envelope: Envelope,
+) -> CompiledSchema:
+    """A custom tool, whose one argument is text of `grammar`. `why` is for one without any text."""
+    argument = ir.Property(key, ir.CustomText(grammar), True)
+    value: ir.Node = ir.Unit(ir.Arguments(ir.JsonObject((argument,), 0, None, False)), (), ())
+    value = ir.NOTHING if grammar.body is ir.NOTHING else value
+    parts = (argument.value, *grammar.strings, *(ir.Reference(name) for name, _ in grammar.rules))
+    sites = {part: [site] for part in parts}
+    style = Style(envelope.format.markers, envelope=envelope)
+    return CompiledSchema(value, why, notes, sites, None, steps, source, style)
 
 
 def settings_of(format: Format, options: Options) -> Settings:
@@ -54,8 +126,11 @@ def settings_of(format: Format, options: Options) -> Settings:
     )
 
 
-# Even a small schema leaves dozens of objects, and each lengthens the host's garbage collections.
-@weighted(8_000_000, lambda compiled: compiled.steps + 3000, lambda data, _, *job: (data, *job))
+@weighted(
+    8_000_000,
+    lambda compiled: compiled.value_steps + _LEAST_WEIGHT,
+    lambda data, _, *job: (data, *job),
+)
 def compile_schema(
     data: bytes, place: str, settings: Settings, envelope: Envelope | None, spelled: bool
 ) -> CompiledSchema:
@@ -73,46 +148,43 @@ def compile_schema(
         budget = Budget(limits.MAX_SCHEMA_STEPS + _STEPS_PER_SUBSCHEMA * document.size)
         normalizer = Normalizer(document._replace(root=root), budget, detail)
         try:
-            node, values = _compile(normalizer, settings, name, envelope, spelled)
+            value, record = _compile(normalizer, settings, name, envelope, spelled)
             break
         except RecursionError:
             raise RequestError(place, "is nested too deeply") from None
         except TooComplex:
             steps += budget.steps
-    record = values.record
     notes = record.notes if root is document.root else unenforced(document.root, TOO_COMPLEX)
     return CompiledSchema(
-        node=node,
-        why=record.why(term_of(root)) if node is ir.NOTHING else "",
-        notes=tuple(notes),
+        value=value,
+        value_why=record.why(term_of(root)) if value is ir.NOTHING else "",
+        value_notes=tuple(notes),
         sites=record.sites,
         fault=document.fault,
-        steps=steps + budget.spent,
+        value_steps=steps + budget.spent,
         source=data,
-        shapes=record.enforced,
+        style=Style(
+            settings.markers, settings.length_limit, settings.counts_raw_text, envelope, spelled
+        ),
         subschemas=document.size,
-        cached_work=budget.cached_work,
+        value_work=budget.cached_work,
     )
 
 
 def _compile(
     normalizer: Normalizer, settings: Settings, name: str, envelope: Envelope | None, spelled: bool
-) -> tuple[ir.Node, Values]:
+) -> tuple[ir.Node, Record]:
     """Compile again, without them, for as long as some references lead to no finite value."""
     root = term_of(normalizer.document.root)
     dead: dict[Term, str] = {}
     while True:
-        values = Values(normalizer, settings, name, envelope is None, dead)
-        if envelope:
-            body = arguments_node(root, values, envelope, spelled)
-        else:
-            body = ir.sequence(values.node(root), FINAL_LINE_BREAK)
-        unit = values.unit(body)
-        endless = endless_rules(unit, values.budget) if unit.rules else set()
+        terms = TermCompiler(normalizer, settings, name, envelope, spelled, dead)
+        unit = terms.unit(root)
+        endless = endless_rules(unit, normalizer.budget) if unit.rules else set()
         if not endless:
-            return (body if body is ir.NOTHING else unit), values
-        for term, reference in values.references.items():
+            return (ir.NOTHING if unit.body is ir.NOTHING else unit), terms.record
+        for term, reference in terms.references.items():
             if reference.name in endless:
-                is_empty = values.node(term) is ir.NOTHING
-                why = values.record.why(term)
+                is_empty = terms.value(term) is ir.NOTHING
+                why = terms.record.why(term)
                 dead[term] = why if is_empty else "it has to contain itself without end"

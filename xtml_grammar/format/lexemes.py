@@ -16,6 +16,7 @@ FORMATS = frozenset(_TABLES["formats"])
 LOOSE_FORMATS = frozenset(_TABLES["loose_formats"])
 SHORT_ESCAPES: dict[str, str] = _TABLES["escapes"]
 INTEGER_DIGITS: int = _TABLES["digits"]["integer"]
+BOUND_DIGITS: int = _TABLES["digits"]["bounded_integer"]
 FRACTION_DIGITS: int = _TABLES["digits"]["fraction"]
 LARGEST_EXPONENT: int = _TABLES["digits"]["largest_exponent"]
 

@@ -9,20 +9,23 @@ The tags that every call and every argument repeat are written once, as rules wi
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.format.definition import Format, Markers
+from xtml_grammar.compiler.envelope import Envelope
+from xtml_grammar.compiler.schemas import CompiledSchema
+from xtml_grammar.format.definition import Markers
+from xtml_grammar.lowering.json.writing import by_type
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.request import Request
-from xtml_grammar.study.nodes import Names, parts_of, unwrapped
 from xtml_grammar.study.notation import (
     Applied,
     Expression,
     Name,
     Production,
     Prose,
+    Remarked,
     Section,
     Series,
     Symbol,
@@ -31,7 +34,7 @@ from xtml_grammar.study.notation import (
     series,
 )
 from xtml_grammar.study.phrases import some_of
-from xtml_grammar.study.values import Compiled, ValueReader
+from xtml_grammar.study.reader import Names, Reader
 
 CALL, ARGUMENT = "call", "argument"
 _TURN, _ANSWER, _ANY_CALL, _INDEX = "turn", "answer", "any_call", "index"
@@ -48,32 +51,16 @@ _ANY_VALUE = {
 _PLAIN_NAME = re.compile(r"[\w/.-]+")
 
 
-class Tags(Protocol):
-    """The IR of a format's tags, cut where a call or an argument fills something in."""
-
-    format: Format
-    call_start: ir.Node
-    any_index: ir.Node
-    call_end: ir.Node
-    argument_start: ir.Node
-    before_type: ir.Node
-    types: dict[str, ir.Node]
-    argument_end: ir.Node
-
-    def index(self, number: ir.Node) -> ir.Node: ...
-
-
 class TurnGrammar(NamedTuple):
     request: Request
     root: ir.Node
-    tags: Tags
+    tags: Envelope
     # Each schema with its tool's name, or with None for the answer.
-    schemas: Sequence[tuple[str | None, Compiled]]
+    schemas: Sequence[tuple[str | None, CompiledSchema]]
     # Those that concern no schema's keyword, such as a tool that can't be called.
     notes: Sequence[Relaxation]
     numbers_calls: bool
-    # The nodes that stand for a JSON value of any kind.
-    any_json: Sequence[ir.Node]
+    any_json: object = None
 
 
 def outline(turn: TurnGrammar) -> list[Section]:
@@ -96,16 +83,17 @@ def outline(turn: TurnGrammar) -> list[Section]:
     return sections
 
 
-class _TurnReader(ValueReader):
-    def __init__(self, answer: Compiled | None, turn: TurnGrammar) -> None:
-        super().__init__(answer, turn.any_json)
+class _TurnReader(Reader):
+    def __init__(self, answer: CompiledSchema | None, turn: TurnGrammar) -> None:
+        super().__init__(answer)
         self._markers = turn.tags.format.markers
-        self._call_start = parts_of(turn.tags.call_start)[0]
-        self._answer = answer.node if answer else None
+        self._call_start = turn.tags.call_start
+        self._answer = answer
         # A channel's body is shown as the definition writes it.
         bodies = (channel.body for channel in turn.tags.format.channels)
         self._bodies: dict[ir.Node, str] = {b.text: b.spelling for b in bodies if not b.is_free}
         self.has_calls = False
+        self._is_in_answer = False
 
     def read_turn(self, root: ir.Node) -> Expression:
         # Numbered calls nest, one in the other. Read from the last, they need no deep stack.
@@ -117,7 +105,7 @@ class _TurnReader(ValueReader):
         return body
 
     def _is_call(self, node: ir.Node) -> bool:
-        return isinstance(node, ir.Rule) and parts_of(node.body)[:1] == (self._call_start,)
+        return isinstance(node, ir.Rule) and _parts(node)[:1] == (self._call_start,)
 
     def expand(self, node: ir.Node, hint: str) -> Expression:
         if self._is_call(node):
@@ -126,28 +114,39 @@ class _TurnReader(ValueReader):
         if node in self._bodies:
             spelling = self._bodies[node]
             return Symbol(f"({spelling})" if " " in spelling else spelling)
-        if node is self._answer:
-            position, body = len(self.rules), super().expand(node, _ANSWER)
-            if isinstance(body, Name):
-                return body
-            self.rules.insert(position, Production(name := self.names.take(_ANSWER), body))
-            return Name(name)
+        if self._answer and isinstance(node, ir.Unit) and not self._is_in_answer:
+            # The turn holds the answer's lowered form, or the end of it that a message still lacks.
+            whole = self._read_answer(self._answer.value)
+            is_continued = node is not self._answer.node
+            return Remarked(whole, "without the text that it continues") if is_continued else whole
         return super().expand(node, hint)
+
+    def _read_answer(self, value: ir.Node) -> Expression:
+        self._is_in_answer = True
+        position, body = len(self.rules), self.read(value, _ANSWER)
+        if isinstance(body, Name):
+            return body
+        self.rules.insert(position, Production(name := self.names.take(_ANSWER), body))
+        return Name(name)
 
     def sequence(self, items: Sequence[ir.Node], hint: str) -> Expression:
         return _with_whole_tags(super().sequence(items, hint), self._markers)
 
 
-class _ToolReader(ValueReader):
-    def __init__(self, tool: str, schema: Compiled, turn: TurnGrammar) -> None:
-        super().__init__(schema, turn.any_json)
+class _ToolReader(Reader):
+    def __init__(self, tool: str, schema: CompiledSchema, turn: TurnGrammar) -> None:
+        super().__init__(schema)
         self._tool = turn.request.tools[tool]
         self._schema = schema
         self._tags = turn.tags
-        self._arguments: dict[tuple[ir.Node, ir.Node], Name] = {}
+        self._arguments: dict[tuple[str, ir.Node], Name] = {}
 
     def section(self, name: str) -> Section:
-        arguments = self.read(self._schema.node, "arguments")
+        value = self._schema.value
+        if not self._schema.style and isinstance(value, ir.Unit):  # a custom tool's lowered form
+            only = ir.Property("input", ir.CustomText(value), True)
+            value = ir.Arguments(ir.JsonObject((only,), 0, None, False))
+        arguments = self.read(value, "arguments")
         self.read_referenced()
         remarks = _remarks(self._schema.notes)
         if (custom := self._tool.input_format) and custom.syntax == "lark":
@@ -155,73 +154,74 @@ class _ToolReader(ValueReader):
         call = Applied(CALL, (Terminal(self._tool.name), arguments))
         return Section(Production(name, call), self.rules, remarks)
 
-    def sequence(self, items: Sequence[ir.Node], hint: str) -> Expression:
-        if items[:1] == parts_of(self._tags.argument_start)[:1]:
-            # A custom tool's one argument stands in no group.
-            return self.member(ir.Member(ir.sequence(*items[:-1]), items[-1], True, False), hint)
-        return super().sequence(items, hint)
+    def expand(self, node: ir.Node, hint: str) -> Expression:
+        match node:
+            case ir.Arguments(ir.JsonObject([(_, ir.CustomText(), _) as only]) as owner):
+                return self._argument(only, owner)
+            case ir.Arguments(owner):
+                return self.members(owner, lambda member: self._argument(member, owner))
+        return super().expand(node, hint)
 
-    def member(self, member: ir.Member, hint: str) -> Expression:
-        key = _between(member.key, self._tags.argument_start)
-        if key is None:
-            return super().member(member, hint)
-        if member[:2] not in self._arguments:
-            written = self.read(key, hint)
-            if isinstance(written, Terminal):
-                written = Terminal(self._tags.format.unescape(written.value))
-            name = self.names.take(written.value if isinstance(written, Terminal) else "other")
-            position = len(self.rules)
-            typed = [
-                (type_name, self._body(kind, body, f"{name}_value"))
-                for kind, type_name, body in self._typed(member.value)
+    def _argument(self, member: ir.Property, owner: ir.JsonObject) -> Name:
+        key = self.key(member.key, owner)
+        if (key.text, member.value) not in self._arguments:
+            name = self.names.take(member.key if isinstance(member.key, str) else "other")
+            position, type_names = len(self.rules), self._tags.format.type_names
+            typed: list[tuple[Expression, Expression]] = [
+                (Terminal(type_names[kind]), body)
+                for kind, body in self._bodies(member.value, f"{name}_value").items()
             ]
             if {body.text for _, body in typed} == _ANY_VALUE:
                 typed = [(Prose("any type"), Prose("any value of that type"))]
-            options = [Applied(ARGUMENT, (written, *option)) for option in typed]
+            options = [Applied(ARGUMENT, (key, *option)) for option in typed]
             self.rules.insert(position, Production(name, alternatives(options)))
-            self._arguments[member[:2]] = Name(name)
-        return self._arguments[member[:2]]
+            self._arguments[key.text, member.value] = Name(name)
+        return self._arguments[key.text, member.value]
 
-    def _body(self, kind: str, body: ir.Node, hint: str) -> Expression:
-        custom = self._tool.input_format
-        if custom and not (isinstance(body, ir.Text) and body.is_free and not body.least):
-            if custom.syntax == "regex":
-                return Prose(f"text matching /{custom.definition}/")
-            return Prose("text matching the tool's lark grammar")
-        return (self.verbatim() if kind == "string" else self).value(body, hint)
-
-    def _typed(self, rest: ir.Node) -> Iterator[tuple[str, Expression, ir.Node]]:
-        """Each JSON type that an argument may have, its name in the tag, and its values."""
-        tags = self._tags
-        options = _between(unwrapped(rest), tags.before_type, tags.argument_end)
-        assert options is not None
-        for option in options.items if isinstance(options, ir.Choice) else (options,):
-            for kind, start in tags.types.items():
-                if (body := _between(option, start)) is not None:
-                    yield kind, self.read(parts_of(unwrapped(start))[0], "type"), body
+    def _bodies(self, value: ir.Node, hint: str) -> dict[str, Expression]:
+        """An argument's values by their JSON type."""
+        if isinstance(value, ir.CustomText):
+            custom, body = self._tool.input_format, value.grammar.body
+            if not custom or (isinstance(body, ir.Text) and body.is_free and not body.least):
+                return {"string": Prose("any text")}
+            is_regex = custom.syntax == "regex"
+            grammar = f"/{custom.definition}/" if is_regex else "the tool's lark grammar"
+            return {"string": Prose(f"text matching {grammar}")}
+        return {
+            kind: self.value(ir.choice(*map(_raw, group)), hint)
+            for kind, group in by_type(value).items()
+        }
 
 
-def _between(node: ir.Node, start: ir.Node, end: ir.Node = ir.EMPTY) -> ir.Node | None:
-    """What is left of a sequence without its `start` and its `end`, if it has them."""
-    parts, first, last = parts_of(node), parts_of(start), parts_of(end)
-    stop = len(parts) - len(last)
-    if parts[: len(first)] != first or parts[stop:] != last:
-        return None
-    return ir.sequence(*parts[len(first) : stop])
+def _raw(value: ir.Node) -> ir.Node:
+    """A value as an argument's body, where a string has no quotes."""
+    match value:
+        case ir.JsonString(language, least, most):
+            return ir.Text(language, least, most, ir.Encoding.RAW)
+        case ir.JsonEnum(texts):
+            return ir.choice(*map(ir.literal, texts))
+    return value
+
+
+def _parts(node: ir.Node) -> tuple[ir.Node, ...]:
+    """The nodes that follow each other in a tag."""
+    while isinstance(node, ir.Rule | ir.Lexeme):
+        node = node.body
+    return node.items if isinstance(node, ir.Sequence) else (node,)
 
 
 def _tag_rules(turn: TurnGrammar) -> list[Production]:
-    tags, reader = turn.tags, ValueReader(None, ()).verbatim()
+    tags, reader = turn.tags, Reader()
 
     def filled(*parts: ir.Node) -> Expression:
-        flat = (piece for part in parts for piece in parts_of(unwrapped(part)))
+        flat = (piece for part in parts for piece in _parts(part))
         holes = (Name(p.name) if isinstance(p, ir.Reference) else reader.read(p, "") for p in flat)
         return _with_whole_tags(series(holes), tags.format.markers)
 
     tool, index, arguments, key, kind, value = map(
         ir.Reference, ("tool", _INDEX, "arguments", "key", "type", "value")
     )
-    after_type = parts_of(unwrapped(next(iter(tags.types.values()))))[1:]
+    after_type = _parts(next(iter(tags.types.values())))[1:]
     call = filled(tags.call_start, tool, tags.index(index), arguments, tags.call_end)
     argument = filled(
         tags.argument_start, key, tags.before_type, kind, *after_type, value, tags.argument_end

@@ -18,7 +18,7 @@ from typing import Any
 from xtml_grammar import ir, jsontext
 from xtml_grammar.format.lexemes import FORMATS, format_language
 from xtml_grammar.regular.pattern import PatternError, search_language
-from xtml_grammar.schema.shapes import Array, Number, Rational
+from xtml_grammar.schema.shapes import Rational
 from xtml_grammar.study.notation import quoted
 
 _MOST_LISTED = 8
@@ -45,7 +45,7 @@ def numeral(value: Rational) -> str:
     return str(value) if is_short_integer else repr(float(value))
 
 
-def number_phrase(shape: Number) -> str:
+def number_phrase(shape: ir.NumberShape) -> str:
     is_whole = shape.step is not None and shape.step.denominator == 1
     bounds = []
     if shape.low is not None:
@@ -65,14 +65,10 @@ def number_phrase(shape: Number) -> str:
     return ", ".join(clauses)
 
 
-def array_phrase(shape: Array) -> str:
-    """What an automaton over an array's items keeps track of."""
-    clauses = [count(shape.least, shape.most, "item"), "no item twice" * shape.unique]
-    clauses += (
-        f"`contains` fits {count(counted.least, counted.most, 'item')}"
-        for counted in shape.contains
-    )
-    clauses.append("in the order of `prefixItems`" * bool(shape.prefix))
+def array_phrase(array: ir.JsonArray) -> str:
+    """What a list of the items does not show."""
+    counts = (count(*counted, "item") for counted in array.contains)
+    clauses = ["no item twice" * array.unique, *(f"`contains` fits {n}" for n in counts if n)]
     return ", ".join(filter(None, clauses))
 
 
@@ -82,8 +78,8 @@ class Strings:
     def __init__(self, source: bytes) -> None:
         self._source = source
 
-    def phrase(self, text: ir.Text, noun: str) -> str | None:
-        """`noun` is "text", "a string" or "a key". None if no keyword gave the language."""
+    def phrase(self, text: ir.JsonString, noun: str) -> str | None:
+        """`noun` is such as "text" or "a key". None if no keyword gave the language."""
         parts = text.language.items if isinstance(text.language, ir.Intersection) else None
         length = count(text.least, text.most, "character")
         clauses = []
@@ -94,8 +90,6 @@ class Strings:
             elif (name := self._formats.get(part)) and noun in ("text", "a string"):
                 named = name if noun == "text" else f"{name} string"
                 noun = f"{'an' if name[0] in 'aeio' else 'a'} {named}"
-            elif noun == "a key" and self._leaves_out_declared(part):
-                noun = "any other key"
             elif (clause := self._clause(part)) is not None:
                 clauses.append(clause)
             else:
@@ -104,10 +98,6 @@ class Strings:
         phrase = " ".join(filter(None, words))
         return {"text": "any text", "a key": "any key"}.get(phrase, phrase)
 
-    def _leaves_out_declared(self, language: ir.Node) -> bool:
-        keys = _excepted(language)
-        return bool(keys) and self._declared.issuperset(keys)
-
     def _clause(self, language: ir.Node) -> str | None:
         if language is ir.ANY_TEXT:
             return ""
@@ -115,10 +105,12 @@ class Strings:
             return f"matching /{self._patterns[language]}/"
         if language in self._formats:
             return f"in the format {self._formats[language]}"
-        if values := _excepted(language):
+        if isinstance(language, ir.Complement) and (values := _constants(language.item)):
             return f"other than {some_of(list(map(quoted, values)), _MOST_LISTED)}"
         if values := _constants(language):
             return f"among {', '.join(map(quoted, values))}"
+        if isinstance(language, ir.Repeat) and language.item is ir.ANY_CHAR:
+            return f"of {count(language.least, language.most, 'character')}"
         if isinstance(language, ir.Complement):
             clause = self._clause(language.item)
             return f"not {clause}" if clause else None
@@ -131,12 +123,6 @@ class Strings:
     @cached_property
     def _objects(self) -> list[dict[str, Any]]:
         return list(_objects_in(jsontext.thaw(self._source or b"{}", "schema")))
-
-    @cached_property
-    def _declared(self) -> set[str]:
-        lists = (found.get(name) for found in self._objects for name in ("properties", "required"))
-        keys = (key for keys in lists if isinstance(keys, dict | list) for key in keys)
-        return {key for key in keys if isinstance(key, str)}
 
     @cached_property
     def _formats(self) -> dict[ir.Node, str]:
@@ -166,14 +152,9 @@ class Strings:
 
 def _constants(language: ir.Node) -> list[str]:
     """The strings of a language, if it is only a list of them."""
-    nodes = language.items if isinstance(language, ir.Choice) else (language,)
+    nodes = ir.options(language)
     values = [node.text if isinstance(node, ir.Literal) else "" for node in nodes]
     return values if all(isinstance(n, ir.Literal) or n is ir.EMPTY for n in nodes) else []
-
-
-def _excepted(language: ir.Node) -> list[str]:
-    """The strings that a language leaves out, if it holds all others."""
-    return _constants(language.item) if isinstance(language, ir.Complement) else []
 
 
 def _objects_in(root: Any) -> Iterator[dict[str, Any]]:

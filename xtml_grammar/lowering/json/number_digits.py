@@ -11,7 +11,12 @@ from fractions import Fraction
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded
-from xtml_grammar.format.lexemes import FRACTION_DIGITS, INTEGER_DIGITS, LARGEST_EXPONENT
+from xtml_grammar.format.lexemes import (
+    BOUND_DIGITS,
+    FRACTION_DIGITS,
+    INTEGER_DIGITS,
+    LARGEST_EXPONENT,
+)
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.regular.automaton import build_machine, machine_of
 from xtml_grammar.regular.digits import digit, fractions, naturals
@@ -32,9 +37,7 @@ def in_range(
         if most is not None and least > most:
             return ir.NOTHING
         if whole:
-            largest = _LARGEST_INTEGER if most is None or most > least + _LARGEST_INTEGER else most
-            largest = max(largest, least)
-            return naturals(math.ceil(least), math.floor(largest))
+            return naturals(math.ceil(least), _last_integer(least, most))
         scientific = _scientific(least, most) if exponents else ir.NOTHING
         return ir.choice(_decimals(least, most), scientific)
 
@@ -45,6 +48,16 @@ def in_range(
     if positive is negative:
         return ir.sequence(ir.optional(_MINUS), ir.rule("magnitude", positive))
     return ir.choice(positive, ir.sequence(_MINUS, negative))
+
+
+def _last_integer(least: Rational, most: Rational | None) -> int:
+    """Where a run of digits stops. A schema's own bounds widen the usual limit."""
+    first = math.ceil(least)
+    if most is not None and most <= least + _LARGEST_INTEGER:
+        return math.floor(most)
+    usual = max(_LARGEST_INTEGER, 10 ** (len(str(first)) + 1) - 1)
+    last: int = min(usual if most is None else math.floor(most), 10**BOUND_DIGITS - 1)
+    return max(last, first)
 
 
 def _decimals(least: Rational, most: Rational | None) -> ir.Node:

@@ -14,14 +14,14 @@ from fractions import Fraction
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded
-from xtml_grammar.compiler.number_digits import in_range, multiples
-from xtml_grammar.format.lexemes import (
-    FRACTION_DIGITS,
-)
-from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.format.lexemes import FRACTION_DIGITS, INTEGER_DIGITS
+from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
+from xtml_grammar.lowering.json.number_digits import in_range, multiples
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.digits import digit
-from xtml_grammar.schema.shapes import EXACT_FLOATS, Number, Rational
+from xtml_grammar.relaxation import ADMITS, Loss
+from xtml_grammar.schema.claims import TOO_COMPLEX
+from xtml_grammar.schema.shapes import EXACT_FLOATS, Rational
 
 # With more digits and a point, reading a number as a float could change what divides it.
 _SIGNIFICANT_DIGITS = 15
@@ -31,25 +31,68 @@ _PLAIN_INTEGER = ir.sequence(ir.optional(ir.literal("-")), ir.repeat(digit(0, 9)
 _POINT_ZERO = ir.literal(".0")
 _POINT_ZEROS = ir.sequence(ir.literal("."), ir.repeat(digit(0, 0), 1, FRACTION_DIGITS))
 _EXPONENT_PADDING = re.compile(r"(?<=e)\+|(?<=e-)0")
+_LARGE_STEP = Loss("multipleOf", "needs too large an automaton", ADMITS, "too_many_states")
 
 
-def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
+def number_language(node: ir.JsonNumber, budget: Budget) -> tuple[ir.Node, list[Loss]]:
+    """The spellings of a node's numbers. What `budget` can't pay for is left out, and listed."""
+    shape = node.shapes[0]
+    if shape.constant is not None:
+        return _constants(node.shapes), []
+    is_whole = shape.step is not None and shape.step.denominator == 1
+    no_steps = shape._replace(step=1 if is_whole else None, not_steps=())
+    losses: list[Loss] = []
+    for attempt in dict.fromkeys((shape, no_steps)):
+        try:
+            budget.raise_if_exhausted()
+            return _spellings(attempt, budget), losses
+        except TooComplex:
+            losses += [_LARGE_STEP] if attempt != no_steps else []
+    for side, bound, is_open in ("minimum", *shape[:2]), ("maximum", *shape[2:4]):
+        keyword = f"exclusive{side.title()}" if is_open else side
+        losses += [] if bound is None else [Loss(keyword, TOO_COMPLEX, ADMITS, "too_complex")]
+    unbounded = ir.NumberShape(step=no_steps.step, typed_integer=shape.typed_integer)
+    return _spellings(unbounded, Budget(MAX_AUTOMATON_STEPS)), losses
+
+
+def has_number(node: ir.JsonNumber, budget: Budget) -> bool:
+    """Whether some number of a range can be written. A short example nearly always shows that."""
+    shape = node.shapes[0]
+    ends = [end for end in _closed_bounds(shape) if end is not None]
+    near = (n for end in ends for n in (end, math.ceil(end), math.floor(end)))
+    for example in (0, *near, Fraction(sum(ends), 2)):
+        if abs(example) < 10**9 and 10**5 % example.denominator == 0 and holds(shape, example):
+            return True
+    language = number_language(node, budget)[0]
+    budget.raise_if_exhausted()
+    return language is not ir.NOTHING
+
+
+def holds(shape: ir.NumberShape, number: Rational) -> bool:
+    low, low_open, high, high_open, step, not_steps, _ = shape
+    return (
+        (low is None or (low < number if low_open else low <= number))
+        and (high is None or (number < high if high_open else number <= high))
+        and not (step and number % step)
+        and all(number % other for other in not_steps)
+    )
+
+
+def _spellings(shape: ir.NumberShape, budget: Budget) -> ir.Node:
     """Raises TooComplex for a step that takes too many states."""
     low, high = _closed_bounds(shape)
     if low is not None and high is not None and low > high:
         return ir.NOTHING
     if low is not None and low == high and not shape.not_steps:
-        return constants_node([shape._replace(low=low, high=high)], bare_integers, budget)
+        return _constants((shape._replace(low=low, high=high),))
     # What may follow a whole number's digits, or None if the numbers need not be whole.
     zeros: ir.Node | None = None
     if shape.step is not None and shape.step.denominator == 1:
-        zeros = _POINT_ZEROS
-        if shape.typed_integer:
-            zeros = ir.NOTHING if bare_integers else _POINT_ZERO
+        zeros = ir.NOTHING if shape.typed_integer else _POINT_ZEROS
     if shape.step in (None, 1) and not shape.not_steps:
         spellings = _reals(low, high) if zeros is None else _integers(low, high, zeros)
         budget.spend_once(spellings, 10 * _size(spellings))
-        return _named(spellings)
+        return spellings
     budget.spend_once((shape.step, shape.not_steps), _STEP_STEPS)
     parts = [in_range(low, high) if zeros is None else _integers(low, high, zeros)]
     parts += [multiples(shape.step)] if shape.step else []
@@ -59,12 +102,11 @@ def number_node(shape: Number, bare_integers: bool, budget: Budget) -> ir.Node:
     machine = machine_of(ir.intersection(*parts), budget)
     if isinstance(machine, ir.Machine) and len(machine.states) > _MOST_STEP_STATES:
         raise TooComplex
-    return _named(machine)
+    return machine
 
 
-def constants_node(shapes: list[Number], bare_integers: bool, budget: Budget) -> ir.Node:
+def _constants(shapes: tuple[ir.NumberShape, ...]) -> ir.Node:
     """Any one of some shapes that each hold a single number."""
-    budget.spend(60 * len(shapes))
     small_integers, others = [], []
     for shape in shapes:
         value = shape.constant
@@ -72,7 +114,7 @@ def constants_node(shapes: list[Number], bare_integers: bool, budget: Budget) ->
         digits = ir.literal(str(value))
         if value.denominator != 1:
             others += [in_range(value, value), _as_float(float(value))]
-        elif bare_integers and shape.typed_integer:
+        elif shape.typed_integer:
             others.append(digits)
         elif not _is_large(value):
             small_integers.append(digits)
@@ -80,7 +122,7 @@ def constants_node(shapes: list[Number], bare_integers: bool, budget: Budget) ->
             is_float = _has_float(value) and float(value) == value
             others += [digits, _as_float(float(value)) if is_float else ir.NOTHING]
     integers = ir.sequence(ir.choice(*small_integers), ir.optional(_POINT_ZERO))
-    return _named(ir.choice(integers, *others))
+    return ir.choice(integers, *others)
 
 
 @bounded(1024)
@@ -88,11 +130,7 @@ def _size(node: ir.Node) -> int:
     return len(ir.walk(node))
 
 
-def _named(body: ir.Node) -> ir.Node:
-    return ir.rule("number", ir.lexeme(body))
-
-
-def _closed_bounds(shape: Number) -> tuple[Rational | None, Rational | None]:
+def _closed_bounds(shape: ir.NumberShape) -> tuple[Rational | None, Rational | None]:
     def closed(bound: Rational | None, is_open: bool, inward: int) -> Rational | None:
         if bound is None:
             return None
@@ -147,7 +185,9 @@ def _reals(low: Rational | None, high: Rational | None) -> ir.Node:
     """A large bound moves inward to a float. Only plain integers can lie in between."""
     first = _nearest_float_inward(low, 1) if low and _is_large(low) else low
     last = _nearest_float_inward(high, -1) if high and _is_large(high) else high
-    integers = ir.NOTHING if (first, last) == (low, high) else in_range(low, high, whole=True)
+    is_wide = any(bound and abs(bound) >= 10**INTEGER_DIGITS for bound in (low, high))
+    needs_integers = is_wide or (first, last) != (low, high)
+    integers = in_range(low, high, whole=True) if needs_integers else ir.NOTHING
     if first is not None and last is not None and first > last:
         return integers
     # The shortest spelling of such a float may lie just outside it, as `1e+23` does.

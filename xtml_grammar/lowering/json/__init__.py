@@ -1,0 +1,1 @@
+"""Rewrites JSON nodes as punctuation and rules, which is what emitters take."""
