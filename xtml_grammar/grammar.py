@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from copy import copy
 from dataclasses import replace
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from xtml_grammar.backends.llamacpp.emitter import gbnf
-from xtml_grammar.backends.llguidance.emitter import lark
-from xtml_grammar.backends.outlines.emitter import regex
-from xtml_grammar.backends.xgrammar.emitter import ebnf, structural_tag
+from xtml_grammar.backends.registry import emitter_for
 from xtml_grammar.caching import owned, weighted
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn
@@ -18,7 +16,7 @@ from xtml_grammar.compiler.placement import refuse_inexact, relaxations_of
 from xtml_grammar.compiler.target import Artifact, Context, Emitter, emit_within_limits
 from xtml_grammar.compiler.turn import compile_turn
 from xtml_grammar.compiler.values import any_json
-from xtml_grammar.errors import RequestError, SetupError, brief
+from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import Relaxation
@@ -31,21 +29,7 @@ if TYPE_CHECKING:
     from xtml_grammar.study.notation import Section
 
 
-TARGETS: dict[str, Emitter] = {
-    "ebnf": ebnf,
-    "structural_tag": structural_tag,
-    "lark": lark,
-    "gbnf": gbnf,
-    "regex": regex,
-}
-
-
-def _emitter(target: str | Emitter) -> Emitter:
-    if callable(target):
-        return target
-    if not isinstance(target, str) or target not in TARGETS:
-        raise SetupError("target", f"must be one of {', '.join(TARGETS)}; not {brief(target)}")
-    return TARGETS[target]
+_DEFAULT_TARGET = "structural_tag"
 
 
 class Grammar:
@@ -57,30 +41,33 @@ class Grammar:
         self.options = contract.options
         self.root = turn.root
         self.context = context
+        # The target that `relaxations` speaks of.
+        self.target: str | Emitter = _DEFAULT_TARGET
         self.schemas = turn.schemas
         self._turn = turn
         self._artifacts: dict[Emitter, Artifact] = {}
         self._relaxations: dict[Emitter, list[Relaxation]] = {}
 
-    def emit(self, target: str | Emitter) -> str:
+    def emit(self, target: str | Emitter | None = None) -> str:
         """The grammar as "structural_tag" or "ebnf" (xgrammar), "lark", "gbnf" or "regex"."""
+        target = self.target if target is None else target
         if self.options.exact:
             refuse_inexact(self.relaxations_for(target))
         return self._artifact(target).text
 
     @property
     def relaxations(self) -> list[Relaxation]:
-        """Where the grammar departs from the request on xgrammar."""
-        return self.relaxations_for("structural_tag")
+        """Where the grammar departs from the request, on the target that it was compiled for."""
+        return self.relaxations_for(self.target)
 
     def relaxations_for(self, target: str | Emitter) -> list[Relaxation]:
-        emit = _emitter(target)
+        emit = emitter_for(target)
         if emit not in self._relaxations:
             self._relaxations[emit] = relaxations_of(self._turn, self._artifact(emit).losses)
         return list(self._relaxations[emit])
 
     def _artifact(self, target: str | Emitter) -> Artifact:
-        emit = _emitter(target)
+        emit = emitter_for(target)
         if emit not in self._artifacts:
             artifact = emit_within_limits(emit, self.root, self.context)
             if artifact is None:
@@ -129,13 +116,13 @@ def compile_request(
     *,
     tokenizer: Tokenizer | None = None,
     format: Format | None = None,
-    target: str | Emitter = "structural_tag",
+    target: str | Emitter = _DEFAULT_TARGET,
     **options: Any,
 ) -> Grammar:
     """Compile a chat request: a dict, a server's request object, or a bare list of tools.
 
     With a tokenizer, tags become its ids, which engines compile faster. Without one, markers get
-    the profile's ids. `target` is where `exact=True` is checked at once; `emit` checks the others.
+    the profile's ids. `relaxations`, `exact=True` and a bare `emit()` are all for `target`.
     """
     chosen = Options.read(options)
     checked = read_request(request, format)
@@ -143,6 +130,11 @@ def compile_request(
         tokenizer = read_tokenizer(tokenizer, checked.format)
     contract = Contract(checked, chosen, tokenizer is not None)
     grammar = _cached_grammar(tokenizer or checked.format, contract, tokenizer)[0]
+    if target != grammar.target:
+        emitter_for(target)
+        # The copy shares all that is compiled and emitted.
+        grammar = copy(grammar)
+        grammar.target = target
     if chosen.exact:
         grammar.emit(target)
     return grammar

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from xtml_grammar import ir
+from xtml_grammar import charset, ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import Element, Format
+
+# The characters that `str.isspace` knows. The last is U+3000.
+SPACES = charset.of("".join(filter(str.isspace, map(chr, range(0x3001)))))
+_BLANK = ir.repeat(ir.Chars(SPACES))
+_NOT_BLANK = ir.sequence(_BLANK, ir.Chars(charset.invert(SPACES)), ir.ANY_TEXT)
+# Every free response is one of these two, so a backend may have a quick way for each.
+BLANK_TEXT = ir.Text(_BLANK, 0, None, ir.Encoding.RAW)
+SOME_TEXT = ir.Text(_NOT_BLANK, 0, None, ir.Encoding.RAW)
 
 
 class Envelope:

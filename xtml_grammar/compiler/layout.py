@@ -147,18 +147,17 @@ class _Layout:
         plan, text = self.plan, self.text(channel)
         alone, before_calls = plan.without_calls, plan.before_calls
         calls = _Calls.ALWAYS if alone is None else _Calls.MAYBE
-        if plan.answer:
-            answer = self.answer(plan.answer, channel)
-            if before_calls is Holds.ANY_TEXT:
-                without_calls = [(answer, _Calls.NEVER)] if alone else []
-                return [*without_calls, (text, _Calls.ALWAYS)], _Calls.ALWAYS
-            if before_calls is Holds.JSON:
-                return [(answer, calls)], None
-        elif alone is not Holds.SOME_TEXT or plan.written(CONTENT):
-            return [(text, calls)], calls
-        else:
-            answer = channel.body.non_empty
         blank = [(ir.EMPTY, _Calls.ALWAYS)] if channel.body.admits("") else []
+        if not plan.answer:
+            if alone is not Holds.SOME_TEXT or plan.written(CONTENT):
+                return [(text, calls)], calls
+            return [(channel.body.non_empty, calls), *blank], _Calls.ALWAYS
+        answer = self.answer(plan.answer, channel)
+        if before_calls is Holds.ANY_TEXT:
+            without_calls = [(answer, _Calls.NEVER)] if alone else []
+            return [*without_calls, (text, _Calls.ALWAYS)], _Calls.ALWAYS
+        if before_calls is Holds.JSON:
+            return [(answer, calls)], None
         if blank and calls is _Calls.ALWAYS:
             return [(ir.optional(answer), calls)], calls
         return [(answer, calls), *blank], _Calls.ALWAYS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xtml_grammar import ir
 from xtml_grammar.compiler.envelope import Envelope, envelope_of
 from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema, settings_of
 from xtml_grammar.compiler.settings import Settings
@@ -33,6 +34,19 @@ def unsatisfiable_note(name: str, compiled: CompiledSchema) -> Relaxation:
     """For a tool that can't be called, because no arguments fit its schema."""
     reason = f"no arguments fit {brief(name)}: {compiled.why}"
     return Relaxation(name, "", "parameters", reason, BLOCKS, "unsatisfiable")
+
+
+def check_required_call(contract: Contract) -> None:
+    """Raise RequestError if a call is required and none is possible. Mostly one tool settles it."""
+    if not (contract.plan.needs_call and contract.may_call()):
+        return
+    notes = []
+    for name, tool in contract.tools.items():
+        compiled = compile_arguments(contract, tool)
+        if compiled.node is not ir.NOTHING:
+            return
+        notes.append(unsatisfiable_note(name, compiled))
+    raise contract.refusal(notes[0])
 
 
 def is_enforced(tool: Tool, strict: bool | None) -> bool:

@@ -25,7 +25,7 @@ class Holds(Enum):
     """What the response may hold."""
 
     ANY_TEXT = auto()
-    # Text with a character that is not whitespace.
+    # Text that is not blank; see `is_blank`.
     SOME_TEXT = auto()
     JSON = auto()
     JSON_OR_NOTHING = auto()
@@ -157,7 +157,7 @@ def _plan(request: Request, options: Options) -> Plan:
         if options.response_beside_calls != "text":
             is_due = options.response_beside_calls == "json" or written
             before_calls = Holds.JSON if is_due else Holds.JSON_OR_NOTHING
-    elif options.allow_empty_response or not is_blank(written):
+    elif options.allow_empty_response or not is_blank(written, request.format):
         alone = Holds.ANY_TEXT
     return Plan(
         request.format,
@@ -181,5 +181,6 @@ def _answer(answer: Answer, options: Options) -> ValueSpec:
     return ValueSpec(answer.schema if is_enforced else type_only(answer.schema), answer.field)
 
 
-def is_blank(text: str) -> bool:
-    return not text or text.isspace()
+def is_blank(response: str, format: Format) -> bool:
+    """Whitespace says nothing, unless the definition has its own rule for a response's text."""
+    return not response or (response.isspace() and format.channel(CONTENT).body.is_free)

@@ -91,7 +91,7 @@ class Rules:
             holds = Holds.JSON if plan.answer else Holds.ANY_TEXT
         if plan.answer and (holds is Holds.JSON or (holds is Holds.JSON_OR_NOTHING and answer)):
             problems += self._check_answer(answer, plan.answer, turn, len(written))
-        elif holds is Holds.SOME_TEXT and is_whole and is_blank(answer):
+        elif holds is Holds.SOME_TEXT and is_whole and is_blank(answer, plan.format):
             at, expected = turn.content_position, "an answer or a call"
             problems.append(Problem("empty_response", at, "the turn is empty", expected))
         return problems
