@@ -7,11 +7,11 @@ Whatever is too costly is relaxed and listed, so a JSON value never lowers to NO
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import bounded
-from xtml_grammar.format.definition import Markers
+from xtml_grammar.format.definition import Format, Markers
 from xtml_grammar.format.lexemes import COLON
 from xtml_grammar.limits import Budget
 from xtml_grammar.lowering.json.arrays import lower_items
@@ -21,9 +21,6 @@ from xtml_grammar.lowering.json.objects import ObjectLowering
 from xtml_grammar.lowering.json.punctuation import FINAL_LINE_BREAK, INDENTED, ONE_LINE
 from xtml_grammar.lowering.json.strings import json_string, lower_string
 from xtml_grammar.relaxation import BLOCKS, Loss, Relaxation
-
-if TYPE_CHECKING:
-    from xtml_grammar.compiler.envelope import Envelope
 
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 _TYPE_NAMES: dict[type, str] = {
@@ -36,6 +33,18 @@ _TYPE_NAMES: dict[type, str] = {
 _QUOTE = ir.literal('"')
 
 
+class ArgumentTags(Protocol):
+    """The part of the compiler's `Envelope` that stands around an argument's key and value."""
+
+    format: Format
+    argument_start: ir.Node
+    before_type: ir.Node
+    types: dict[str, ir.Node]
+    argument_end: ir.Node
+
+    def spells_marker(self, text: str) -> bool: ...
+
+
 class Style(NamedTuple):
     """All that a lowering depends on, beside the nodes."""
 
@@ -44,7 +53,7 @@ class Style(NamedTuple):
     # Whether `length_limit` spares raw text that has no pattern.
     counts_raw_text: bool = False
     # The tags of a call's arguments. An answer needs none.
-    envelope: Envelope | None = None
+    envelope: ArgumentTags | None = None
     # Whether a constant may spell a marker, as ordinary ids.
     spelled: bool = False
 
