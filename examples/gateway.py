@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import time
-import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
@@ -22,7 +20,15 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from xtml_grammar import RequestError, StreamParser, Tokenizer, read_request
 from xtml_grammar.backends.llamacpp import completion_body
-from xtml_grammar.backends.servers import end_reasoning, operator_settings, reply_body, reply_events
+from xtml_grammar.backends.servers import (
+    end_reasoning,
+    error_body,
+    operator_settings,
+    reply_body,
+    reply_events,
+    server_event,
+)
+from xtml_grammar.request.apis.chat import write_chunk, write_head
 
 Json = dict[str, Any]
 
@@ -60,23 +66,24 @@ def create_app(llama_url: str, tokenizer: Tokenizer, model: str = "kimi-k3") -> 
         return {"object": "list", "data": [entry]}
 
     async def answer(http: Request) -> Response:
+        api = APIS[http.url.path]
         try:
             body = await http.json()
         except (ValueError, RecursionError):
             body = None
         try:
-            turn = await run_in_threadpool(Generation, body, APIS[http.url.path], tokenizer, model)
+            turn = await run_in_threadpool(Generation, body, api, tokenizer, model)
             await check_grammar(llama_url, turn.job)  # Refusals must come before our status line.
-            if body.get("stream") and turn.request.api == "chat":
+            if body.get("stream") and api == "chat":
                 return event_stream(chat_chunks(body, turn, llama_url))
             async with aclosing(turn.deltas(llama_url)) as deltas:
                 async for _ in deltas:
                     if await http.is_disconnected():
                         raise UpstreamError("stopped, since the client has left")
         except RequestError as error:
-            return JSONResponse(error_body(error, 400), 400)
+            return JSONResponse(error_body(api, error, 400), 400)
         except UpstreamError as error:
-            return JSONResponse(error_body(error, error.status), error.status)
+            return JSONResponse(error_body(api, error, error.status), error.status)
         if body.get("stream"):
             return event_stream(map(server_event, reply_events(turn.reply())))
         return JSONResponse(turn.reply())
@@ -138,12 +145,14 @@ class Generation:
     def reply(self) -> Json:
         # Moonshot's count leaves out the tag that opens the first channel: two markers and a name.
         tag_length = 2 + len(self.tokenizer.encode(self.request.channels[0].tag))
+        reasoning = self.tokenizer.encode(self.parser.turn.message["reasoning_content"])
         return reply_body(
             self.request,
             self.parser.turn,
             model=self.model,
             prompt_tokens=len(self.job["prompt"]) - tag_length,
             output_tokens=self.output_tokens,
+            reasoning_tokens=min(len(reasoning), self.output_tokens),
         )
 
 
@@ -156,7 +165,8 @@ def refuse_unsupported(body: Json, request: Any) -> None:
         parts = message.get("content") if isinstance(message.get("content"), list) else ()
         kinds = (str(part.get("type")) for part in parts if isinstance(part, dict))
         if any("image" in kind or "video" in kind for kind in kinds):
-            raise RequestError(f"messages[{position}].content", "this gateway takes only text")
+            place = request.conversation.place(position, "content")
+            raise RequestError(place, "this gateway takes only text")
     for name in (*UNSUPPORTED, "n"):
         if body.get(name) and (name, body[name]) != ("n", 1):
             raise RequestError(name, "this gateway does not support it")
@@ -242,40 +252,24 @@ async def read_events(response: httpx.Response) -> AsyncIterator[Json]:
 
 
 async def chat_chunks(body: Json, turn: Generation, llama_url: str) -> AsyncIterator[str]:
-    head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": "chat.completion.chunk"}
-    head |= {"created": int(time.time()), "model": turn.model}
-
-    def chunk(delta: Json, finish_reason: str | None = None) -> str:
-        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return server_event(head | {"choices": [choice]})
-
+    head = write_head(turn.model)
     try:
         async with aclosing(turn.deltas(llama_url)) as steps:
             async for deltas in steps:
                 for delta in deltas:
-                    yield chunk(delta)
+                    yield server_event(write_chunk(head, delta))
     except UpstreamError as error:
-        yield server_event(error_body(error, error.status))
+        yield server_event(error_body("chat", error, error.status))
         return
-    yield chunk({}, turn.parser.turn.finish_reason)
+    yield server_event(write_chunk(head, {}, turn.parser.turn.finish_reason))
     stream_options = body.get("stream_options")
     if isinstance(stream_options, dict) and stream_options.get("include_usage"):
         yield server_event(head | {"choices": [], "usage": turn.reply()["usage"]})
     yield "data: [DONE]\n\n"
 
 
-def server_event(data: Json) -> str:
-    name = f"event: {data['type']}\n" if "type" in data else ""
-    return f"{name}data: {json.dumps(data)}\n\n"
-
-
 def event_stream(events: Any) -> Response:
     return StreamingResponse(events, media_type="text/event-stream")
-
-
-def error_body(error: Exception, status: int) -> Json:
-    kind = "invalid_request_error" if status == 400 else "server_error"
-    return {"error": {"message": str(error), "type": kind, "param": getattr(error, "field", None)}}
 
 
 def main() -> None:

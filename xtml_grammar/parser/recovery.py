@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from xtml_grammar import jsontext
 from xtml_grammar.caching import bounded
-from xtml_grammar.errors import RequestError
+from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.parser.channels import body_problems, count_problems
 from xtml_grammar.parser.draft import Draft
 from xtml_grammar.parser.leaks import Recovery, recover
+from xtml_grammar.parser.quoting import Quoting
 from xtml_grammar.parser.result import Turn, turn_of, written_answer
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import PastCall, Request, past_calls
+from xtml_grammar.request import Choice, PastCall, Request, past_calls
 from xtml_grammar.request.calls import read_call
 from xtml_grammar.request.fields import read_objects
 from xtml_grammar.request.parts import joined_text
 
 _PLACE = "output"
+# Other models put their reasoning between these tags, and some providers wrap K3's in them too.
+_THINK_START, _THINK_END = "<think>", re.compile("</think>")
 
 
-def turn_of_reply(
-    message: dict[str, Any],
-    finish_reason: str | None,
-    unfinished: tuple[Any, ...],
-    request: Request,
-) -> Turn:
-    """`unfinished` has the ids of the calls that the reply shows to be cut."""
+def turn_of_reply(message: dict[str, Any], choice: Choice, request: Request) -> Turn:
+    finish_reason = choice.finish_reason
     draft = Draft(request.format, CONTENT)
     texts = {field: joined_text(message, field, _PLACE) for field in draft.texts}
     if not texts[CONTENT] and isinstance(message.get("refusal"), str):
@@ -38,7 +37,7 @@ def turn_of_reply(
     for field, text in texts.items():
         draft.add_text(field, text)
     is_cut, end = finish_reason == "length", len(source)
-    count = _add_calls(message, draft, is_cut, unfinished, end)
+    count = _add_calls(message, choice, draft, end)
     if is_cut:
         draft.problems.append(Problem("truncated", end, "the turn is cut off", "its end"))
     else:
@@ -76,7 +75,31 @@ def _recover_leaks(texts: dict[str, str], draft: Draft, request: Request) -> str
         _take(found, draft, "content")
     elif (at := content.find(_bare_block(format))) >= 0:
         draft.problems.append(_leak(at, "content"))
+    if "think>" in texts[CONTENT]:
+        _recover_think_tags(texts, draft)
     return source
+
+
+def _recover_think_tags(texts: dict[str, str], draft: Draft) -> None:
+    """A block that opens the content is reasoning. One elsewhere is reported, and stays."""
+    content = texts[CONTENT]
+    start = len(content) - len(content.lstrip())
+    if opens := content.startswith(_THINK_START, start):
+        reasoning, _, answer = content[start + len(_THINK_START) :].partition(_THINK_END.pattern)
+        # A provider may both parse the reasoning and leave it in the content.
+        if reasoning.strip() != texts[REASONING].strip():
+            texts[REASONING] += reasoning
+        texts[CONTENT] = answer
+    elif end := Quoting(content, _THINK_END).next_unquoted(0):
+        start = end.start()
+    else:
+        return
+    said = "reasoning in <think> tags is in the content"
+    draft.problems.append(
+        Problem("leaked_markup", draft.content_position + start, said, "plain text")
+    )
+    if opens:
+        draft.content_position += len(content) - len(texts[CONTENT])
 
 
 @bounded(16)
@@ -99,15 +122,23 @@ def _take(found: Recovery, draft: Draft, where: str) -> None:
         draft.attempts += found.calls
 
 
-def _add_calls(
-    message: dict[str, Any], draft: Draft, is_cut: bool, unfinished: tuple[Any, ...], at: int
-) -> int:
+def _add_calls(message: dict[str, Any], choice: Choice, draft: Draft, at: int) -> int:
     """Adds the calls that the provider parsed, and counts them."""
     leaked = {(call.name, jsontext.spaced(call.values)): call for call in draft.calls}
     given = _given_calls(message)
-    for past in given:
+    is_cut, unfinished = choice.finish_reason == "length", choice.unfinished
+    ids: set[str] = set()
+    for position, past in enumerate(given):
         call = draft.begin_call(past.name, at)
-        call.id = past.id or call.id
+        # No result could name a call without an id of its own, so that call keeps its fresh one.
+        if past.id and past.id not in ids:
+            call.id = past.id
+            ids.add(past.id)
+        elif choice.needs_ids and past.name:
+            said = f"an earlier call has the id {brief(past.id)}" if past.id else "it has no id"
+            call.report("bad_call_id", at, said, "an id of its own")
+        if position in choice.object_arguments:
+            call.report("arguments_not_text", at, "`arguments` is an object", "JSON in a string")
         text = past.arguments
         # Only complete JSON text proves that the limit did not fall inside the last call.
         may_be_cut = is_cut and past is given[-1] and not (isinstance(text, str) and text.strip())

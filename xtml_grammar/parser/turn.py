@@ -9,15 +9,14 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options, Start
 from xtml_grammar.parser.lexer import Chunk
 from xtml_grammar.parser.recovery import turn_of_reply
-from xtml_grammar.parser.replies import is_reply, read_choices
 from xtml_grammar.parser.result import Turn, parse_generated
-from xtml_grammar.request import read_request
+from xtml_grammar.request import is_reply, read_choices, read_request
 from xtml_grammar.request.contract import Contract
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
 
-# Text, token ids, or a reply of Chat Completions, Responses or Anthropic's Messages.
+# Text, token ids, or a reply or stream of Chat Completions, Responses or Anthropic's Messages.
 Output = str | Iterable[int] | Mapping[str, Any] | Any
 
 
@@ -68,4 +67,4 @@ def turns_of(
             yield parse_generated(message, contract, None, reason or stop_reason)
         else:
             reason = "length" if reason is None and stop_reason == "length" else reason
-            yield turn_of_reply(message, reason, choice.unfinished, contract.request)
+            yield turn_of_reply(message, choice._replace(finish_reason=reason), contract.request)

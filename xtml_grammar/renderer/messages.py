@@ -14,6 +14,7 @@ from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Channel, E
 from xtml_grammar.format.definition import Message as MessageElement
 from xtml_grammar.renderer.prompt import Prompt, PromptPiece
 from xtml_grammar.request import PastCall, Request, content_parts, past_calls, split_arguments
+from xtml_grammar.request.parts import check_no_reasoning
 
 Message = Mapping[str, Any]
 
@@ -42,15 +43,21 @@ class PromptWriter:
     def __init__(self, request: Request, image_prompts: Sequence[str] | None) -> None:
         self.request = request
         self.messages = request.messages
+        self.place = request.conversation.place
         self.format = request.format
         self.pieces: list[PromptPiece] = []
         self.image_prompts = image_prompts
         self.images = 0
         self.last_turn = 0
         self.thinking = request.effort is not None
-        # The calls of the latest assistant message, and how many results have followed it.
+        # The latest assistant message, its calls, and how many results have followed it.
+        self.turn = 0
         self.calls: list[PastCall] = []
+        self.call_ids: set[str | None] = set()
         self.results = 0
+        # The names of the calls of earlier messages by their ids, and how far these are read.
+        self.earlier_names: dict[str, str] = {}
+        self.earlier_end = 0
 
     def finish(self) -> Prompt:
         if self.image_prompts is not None and len(self.image_prompts) != self.images:
@@ -93,22 +100,22 @@ class PromptWriter:
         slot = element.name_attribute
         if (slot is None) if name else (slot is not None and not slot.optional):
             reason = f"the definition gives a {role} message {'no' if name else 'a required'} name"
-            raise RequestError(f"messages[{position}].name", reason)
+            raise RequestError(self.place(position, "name"), reason)
         self.plain(element, position, name=name)
 
     def plain(self, element: MessageElement, position: int, **holes: str | None) -> None:
         if self.messages[position].get(CALLS):
-            raise RequestError(f"messages[{position}].{CALLS}", "only an assistant makes calls")
+            raise RequestError(self.place(position, CALLS), "only an assistant makes calls")
         body = self.text(self.messages[position], CONTENT, position, False)
         if not element.body.is_anything:
-            _check_body(element.body, body, f"messages[{position}].{CONTENT}")
+            _check_body(element.body, body, self.place(position, CONTENT))
         self.pieces += _start_tag(self.format, element, False, **holes)
         self.pieces += body
         self.pieces += _end_tag(self.format, element, False, True)
 
     def text(self, message: Message, field: str, position: int, trained: bool) -> list[PromptPiece]:
         pieces = []
-        for part in content_parts(message, field, f"messages[{position}]"):
+        for part in content_parts(message, field, self.place(position)):
             if part:
                 pieces.append(PromptPiece(part, "text", trained))
             elif part is None:
@@ -126,14 +133,14 @@ class PromptWriter:
     def name(self, position: int, field: str) -> str | None:
         name = self.messages[position].get(field)
         if name is not None and not isinstance(name, str):
-            raise RequestError(f"messages[{position}].{field}", "must be a string")
+            raise RequestError(self.place(position, field), "must be a string")
         return name or None
 
     # An assistant's turn
 
     def assistant(self, position: int, stop_in: Channel | None = None) -> None:
         """With `stop_in`, the message is continued: it stops after that channel's text."""
-        format, message, place = self.format, self.messages[position], f"messages[{position}]"
+        format, message = self.format, self.messages[position]
         if message.get("refusal") and not message.get(CONTENT):
             message = {**message, CONTENT: message["refusal"]}
         trained = self.is_trained(position)
@@ -146,17 +153,16 @@ class PromptWriter:
             if channel.field == CALLS:
                 if not self.calls and channel.optional:
                     continue
-                body = self.call_pieces(place, trained)
+                body = self.call_pieces(position, trained)
             else:
                 body = self.text(message, channel.field, position, trained)
-                if (
-                    not body
-                    and channel is not stop_in
-                    and not format.is_always_written(channel, self.thinking)
-                ):
+                if not body and channel.field == REASONING:
+                    check_no_reasoning(message, self.place(position))
+                if not body and not self.writes_empty(channel, stop_in):
                     continue
                 if not channel.body.is_anything:
-                    _check_body(channel.body, body, f"{place}.{channel.field}", channel is stop_in)
+                    place = self.place(position, channel.field)
+                    _check_body(channel.body, body, place, channel is stop_in)
             self.pieces += _start_tag(format, channel, trained)
             self.pieces += body
             if channel is stop_in:
@@ -164,22 +170,26 @@ class PromptWriter:
             self.pieces += _end_tag(format, channel, trained)
         self.pieces += _end_tag(format, format.assistant, trained, True)
 
+    def writes_empty(self, channel: Channel, stop_in: Channel | None) -> bool:
+        return channel is stop_in or self.format.is_always_written(channel, self.thinking)
+
     def is_trained(self, position: int) -> bool:
         weight = self.messages[position].get("weight")
         if weight not in (None, 0, 1):
-            raise RequestError(
-                f"messages[{position}].weight", f"must be 0 or 1, not {brief(weight)}"
-            )
+            reason = f"must be 0 or 1, not {brief(weight)}"
+            raise RequestError(self.place(position, "weight"), reason)
         return weight != 0
 
-    def call_pieces(self, place: str, trained: bool) -> list[PromptPiece]:
+    def call_pieces(self, position: int, trained: bool) -> list[PromptPiece]:
         format = self.format
         if not format.call_count.admits(len(self.calls)):
             reason = f"has {len(self.calls)}, and the definition allows {format.call_count}"
-            raise RequestError(f"{place}.{CALLS}", reason)
+            raise RequestError(self.place(position, CALLS), reason)
         pieces: list[PromptPiece] = []
         for number, call in enumerate(self.calls, 1):
-            index = self.index(number, place)
+            index = self.index(number, position)
+            if position in self.request.conversation.places:
+                call = call._replace(place=self.place(position))
             pieces += _start_tag(format, format.call, trained, tool=call.name, index=index)
             arguments = split_arguments(call)
             if arguments is None:
@@ -195,35 +205,61 @@ class PromptWriter:
             pieces += _end_tag(format, format.call, trained)
         return pieces
 
-    def index(self, number: int, place: str) -> str:
+    def index(self, number: int, position: int) -> str:
         index = self.format.index
         if number > self.format.counts_up_to and not index.admits(str(number)):
-            raise RequestError(place, f"needs the index {number}, which is not {index.spelling}")
+            reason = f"needs the index {number}, which is not {index.spelling}"
+            raise RequestError(self.place(position), reason)
         return str(number)
 
     # Results
 
     def await_results(self, position: int) -> None:
         """The results that follow belong to the calls of this assistant message."""
-        self.calls = past_calls(self.messages[position], f"messages[{position}]")
-        self.results = 0
+        self.calls = past_calls(self.messages[position], self.place(position))
+        self.call_ids = {call.id for call in self.calls}
+        self.turn, self.results = position, 0
 
     def tool_results(self, run: list[int]) -> None:
         """If every result's id names one call, they go in call order. Otherwise they stay put."""
         order = _positions_by_id(self.calls)
-        matches = [(order.get(str(self.messages[p]["tool_call_id"]), -1), p) for p in run]
-        matches_all = min(matches)[0] >= 0
-        for call, position in sorted(matches) if matches_all else matches:
-            tool = self.calls[call].name if matches_all else self.unmatched_tool(position)
+        ids = [str(self.messages[position]["tool_call_id"]) for position in run]
+        names = {
+            identity: self.calls[order[identity]].name for identity in ids if identity in order
+        }
+        if all(identity in order for identity in ids):
+            results = sorted(zip(ids, run, strict=True), key=lambda result: order[result[0]])
+        else:
+            results = list(zip(ids, run, strict=True))
+            earlier = self.names_of_earlier_calls(ids)
+            # Within one message's calls, Moonshot's encoder ignores all ids if one is unknown.
+            names = earlier | names if earlier else {}
+        for identity, position in results:
+            tool = names.get(identity) or self.unmatched_tool(position)
             self.results += 1
-            index = self.index(self.results, f"messages[{position}]")
+            index = self.index(self.results, position)
             self.plain(self.format.result, position, tool=tool, index=index)
+
+    def names_of_earlier_calls(self, ids: list[str]) -> dict[str, str]:
+        """Some clients send each call as a message of its own. Calls count until a user speaks."""
+        names = self.earlier_names
+        for position in range(self.earlier_end, self.turn):
+            message = self.messages[position]
+            if message["role"] == "user":
+                names.clear()
+            elif message["role"] == "assistant":
+                calls = past_calls(message, self.place(position))
+                for call in calls:
+                    names.pop(call.id or "", None)
+                names |= {id: calls[at].name for id, at in _positions_by_id(calls).items()}
+        self.earlier_end = self.turn
+        return {id: names[id] for id in ids if id in names and id not in self.call_ids}
 
     def unmatched_tool(self, position: int) -> str:
         tool = self.name(position, "tool") or self.name(position, "name")
         if tool is None and self.results >= len(self.calls):
             reason = "matches no call before it, and the message has no `name`"
-            raise RequestError(f"messages[{position}].tool_call_id", reason)
+            raise RequestError(self.place(position, "tool_call_id"), reason)
         return tool or self.calls[self.results].name
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xtml_grammar import jsontext
 from xtml_grammar.format.definition import Format
 from xtml_grammar.renderer.messages import PromptWriter
 from xtml_grammar.renderer.prompt import Prompt
 from xtml_grammar.request import Request, read_request
+from xtml_grammar.request.fields import prompt_json
 
 
 def render(
@@ -58,8 +58,6 @@ def write_turn_options(writer: PromptWriter) -> None:
     if request.tool_choice != "auto":
         writer.option(request.tool_choice)
     if request.answer and request.answer.schema:
-        writer.option(
-            "json_schema", jsontext.sorted_text(request.answer.schema, request.answer.field)
-        )
+        writer.option("json_schema", prompt_json(request.answer.schema, request.answer.field))
     elif request.answer:
         writer.option("json_object")

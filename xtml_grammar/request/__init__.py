@@ -1,9 +1,11 @@
-"""One Request, and a reader for each API and each kind of tool."""
+"""Reads requests into one Request, and reads and writes replies, in each API of `apis`."""
 
+from .apis.base import Choice, FailedRequest
 from .calls import Argument, PastCall, past_calls, split_arguments
 from .compact import grammar_json, read_grammar_json
 from .fields import read_object
 from .model import ANY_OBJECT, SCHEMA_FIELD, Answer, Api, InputFormat, Prefill, Request, Tool
+from .outputs import is_reply, read_capture, read_choices
 from .parts import content_parts
 from .reader import OWN_GRAMMAR_FIELDS, read_request
 from .replies import client_call, client_message
@@ -15,6 +17,8 @@ __all__ = [
     "Answer",
     "Api",
     "Argument",
+    "Choice",
+    "FailedRequest",
     "InputFormat",
     "PastCall",
     "Prefill",
@@ -24,7 +28,10 @@ __all__ = [
     "client_message",
     "content_parts",
     "grammar_json",
+    "is_reply",
     "past_calls",
+    "read_capture",
+    "read_choices",
     "read_grammar_json",
     "read_object",
     "read_request",

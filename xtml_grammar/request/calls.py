@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import CALLS
-from xtml_grammar.request.fields import read_name, read_object, read_objects, read_text
+from xtml_grammar.request.fields import (
+    is_too_deep,
+    read_name,
+    read_object,
+    read_objects,
+    read_text,
+    too_deep,
+)
 from xtml_grammar.request.model import INPUT
 
 _value_at = json.JSONDecoder(strict=False).raw_decode
@@ -73,8 +80,22 @@ def _read_arguments(arguments: Any, place: str) -> str | dict[str, Any]:
     return {} if arguments is None else read_object(arguments, place)
 
 
+def arguments_text(call: PastCall) -> str:
+    return call.arguments if isinstance(call.arguments, str) else jsontext.spaced(call.arguments)
+
+
+def arguments_object(call: PastCall) -> dict[str, Any]:
+    return read_object(call.arguments or {}, call.place)
+
+
+def custom_input(call: PastCall) -> str:
+    """The one argument of a custom tool. A call without it keeps what the model wrote."""
+    written = arguments_object(call).get(INPUT)
+    return written if isinstance(written, str) else arguments_text(call)
+
+
 def split_arguments(call: PastCall) -> list[Argument] | None:
-    """None for a string that is no JSON object."""
+    """None for a string that is no JSON object, or is nested too deeply."""
     if isinstance(call.arguments, str):
         try:
             return _split_text(call.arguments)
@@ -82,7 +103,9 @@ def split_arguments(call: PastCall) -> list[Argument] | None:
             return None
     try:
         return [_argument(str(key), value, None) for key, value in call.arguments.items()]
-    except (TypeError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(call.place) from None
+    except (TypeError, ValueError) as error:
         raise RequestError(call.place, f"is not JSON: {error}") from None
 
 
@@ -90,6 +113,8 @@ def _argument(key: str, value: Any, written: str | None) -> Argument:
     if isinstance(value, str):
         return Argument(key, "string", value)
     text = written or jsontext.spaced(value)
+    if is_too_deep(text):
+        raise RecursionError
     return Argument(key, jsontext.TYPE_NAMES.get(type(value)) or _type_of(text), text)
 
 

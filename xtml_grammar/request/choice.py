@@ -15,14 +15,14 @@ _ANTHROPIC_MODES = {"auto": "auto", "none": "none", "any": "required"}
 _NAMED = ("function", "custom", "tool", "builtin_function", TOOL_SEARCH, None)
 
 
-class Choice(NamedTuple):
+class ToolChoice(NamedTuple):
     mode: str
     named: str | None
     allowed: tuple[str, ...] | None
     parallel: bool
 
 
-def read_choice(fields: Fields, tools: Mapping[str, Tool], withdrawn: set[str]) -> Choice:
+def read_choice(fields: Fields, tools: Mapping[str, Tool], withdrawn: set[str]) -> ToolChoice:
     field = "function_call" if "function_call" in fields else "tool_choice"
     if field != "tool_choice" and "tool_choice" in fields:
         raise RequestError(field, "can't be combined with `tool_choice`")
@@ -45,7 +45,7 @@ def read_choice(fields: Fields, tools: Mapping[str, Tool], withdrawn: set[str]) 
         raise RequestError(field, "requires a call, but leaves no tool that the model can call")
     # A legacy reply has room for one call.
     is_legacy = "functions" in fields and any(tool.kind == "legacy" for tool in tools.values())
-    return Choice(mode, named, allowed, parallel and not named and not is_legacy)
+    return ToolChoice(mode, named, allowed, parallel and not named and not is_legacy)
 
 
 def _as_object(choice: Any, field: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import CONTENT, Format
 from xtml_grammar.format.loader import default_format
-from xtml_grammar.request import chat
+from xtml_grammar.request.apis import chat
 from xtml_grammar.request.model import Conversation, Request, Tool
 from xtml_grammar.request.reader import assemble
 from xtml_grammar.request.tools import read_tool_json
@@ -25,7 +25,8 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def grammar_json(request: Request) -> str:
     """`read_grammar_json` reads it back. So does `read_request`, once it is decoded."""
     prefill, answer = request.prefill, request.answer
-    # No message says that its reasoning is over and its answer still empty. Thinking off does.
+    # A partial message with no text would be continued in its reasoning. For a turn that stands at
+    # the start of its answer, thinking off gives the same grammar.
     thinks = request.effort is not None and prefill != (CONTENT, "")
     body: dict[str, Any] = {
         "tools": [_declaration(tool) for tool in request.callable_tools.values()],

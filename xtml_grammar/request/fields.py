@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -12,6 +14,10 @@ from xtml_grammar.errors import RequestError, brief
 
 # A request's top-level fields, without those that are null or omitted.
 Fields = Mapping[str, Any]
+
+# Each Python gives up on nested data at another depth. Up to this one, all write the same prompt.
+MAX_JSON_DEPTH = 400
+_ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^][{}"]++)++', re.DOTALL)
 
 
 def read_flag(value: Any, field: str, default: bool) -> bool:
@@ -58,7 +64,26 @@ def read_objects(value: Any, field: str) -> Iterator[tuple[dict[str, Any], str]]
     """Each object of a list, with its place."""
     for position, entry in enumerate(read_list(value, field)):
         place = f"{field}[{position}]"
-        yield read_object(entry, place), place
+        yield entry if type(entry) is dict else read_object(entry, place), place
+
+
+def is_too_deep(json_text: str) -> bool:
+    if json_text.count("[") + json_text.count("{") <= MAX_JSON_DEPTH:
+        return False
+    steps = (1 if bracket in "[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub("", json_text))
+    return max(accumulate(steps), default=0) > MAX_JSON_DEPTH
+
+
+def too_deep(field: str) -> RequestError:
+    return RequestError(field, f"is nested too deeply; the limit is {MAX_JSON_DEPTH} levels")
+
+
+def prompt_json(data: bytes, field: str) -> str:
+    """Tools or a schema as a prompt shows them."""
+    text = jsontext.sorted_text(data, field)
+    if is_too_deep(text):
+        raise too_deep(field)
+    return text
 
 
 def _decoded(value: Any, field: str) -> Any:

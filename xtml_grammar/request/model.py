@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Channel, Format
+from xtml_grammar.request import padding
+from xtml_grammar.request.fields import prompt_json
 
 Api = Literal["chat", "responses", "anthropic"]
 Message = Mapping[str, Any]
@@ -68,13 +70,17 @@ class ToolList:
     # The tools in OpenAI's chat form, as JSON text.
     declarations: bytes
     field: str
+    # The tools as the client sent them, as JSON text.
+    source: bytes
     server_tools: tuple[ServerTool, ...] = ()
     # The API that the form of its first tool belongs to, if to one only.
     api: Api | None = None
+    # Whether a schema has null for a property, which nothing but Arrow's padding writes.
+    is_padded: bool = False
 
     @cached_property
     def prompt_json(self) -> str:
-        return jsontext.sorted_text(self.declarations, self.field)
+        return prompt_json(self.declarations, self.field)
 
 
 class Answer(NamedTuple):
@@ -83,11 +89,6 @@ class Answer(NamedTuple):
     schema: bytes | None
     strict: bool
     field: str = SCHEMA_FIELD
-
-    def enforced(self, strict: bool | None) -> bytes:
-        """The schema that answers must fit, given an operator's override of `strict`."""
-        enforce = self.strict if strict is None else strict
-        return self.schema if self.schema and enforce else ANY_OBJECT
 
 
 class Prefill(NamedTuple):
@@ -103,16 +104,46 @@ class Conversation:
     def __init__(self, format: Format) -> None:
         self.format = format
         self.messages: list[Message] = []
+        # Where the messages that were converted stand in the client's body, by their positions.
+        self.places: dict[int, str] = {}
+        # What the client's API calls those fields of a Chat message that it has at that place.
+        self.field_names: Mapping[str, str] = {}
+        # How many converted messages stand before Chat's own `messages`.
+        self.offset = 0
         # Each `tools` field by its message's position; -1 is the request's own.
         self.tool_lists: dict[int, ToolList] = {}
         # The tools that a later message takes back.
         self.withdrawn: set[str] = set()
         # Whether the API continues a final assistant message with no field that asks for it.
         self.continues_unasked = False
-        # Whether Arrow has filled the arguments of past calls with nulls.
-        self.is_padded = False
+        # Whether Arrow has filled past calls with nulls, and whether it only looks so: `padding`.
+        self.is_padded = self.may_be_padded = False
+        # Whether the client asks for a reply that does not show its reasoning.
+        self.hides_reasoning = False
         # The field and the reason, if the prompt can't be written.
         self.fault: tuple[str, str] | None = None
+
+    def add(self, message: Message, place: str) -> None:
+        self.places[len(self.messages)] = place
+        self.messages.append(message)
+
+    def place(self, position: int, field: str = "") -> str:
+        """Where the client wrote a message, or one of its fields."""
+        if position in self.places:
+            place, field = self.places[position], self.field_names.get(field, "")
+        else:
+            place = f"messages[{position - self.offset}]"
+        return f"{place}.{field}" if field else place
+
+    def unpadded(self, tools: Mapping[str, Tool], if_proven: bool = False) -> Conversation:
+        """Without Arrow's nulls in the arguments of past calls."""
+        schemas = padding.Schemas({name: tool.parameters for name, tool in tools.items()})
+        if if_proven and not padding.has_undeclared_null(self.messages, schemas):
+            return self
+        cleaned = copy(self)
+        cleaned.messages = padding.unpadded_messages(self.messages, schemas)
+        cleaned.may_be_padded = False
+        return cleaned
 
     def refuse_prompt(self, field: str, reason: str) -> None:
         """For what a prompt can't hold. Grammars and verdicts don't depend on it."""
@@ -167,8 +198,16 @@ class Request:
         return channels
 
     def finished(self) -> Request:
-        """The request as a record of a conversation, where only a flag leaves a message open."""
-        return replace(self, prefill=None) if self.conversation.continues_unasked else self
+        """The request as a stored conversation, in which only a flag leaves a message open."""
+        stored = replace(self, prefill=None) if self.conversation.continues_unasked else self
+        if self.conversation.may_be_padded:
+            conversation = self.conversation.unpadded(self.tools, if_proven=True)
+            return replace(stored, conversation=conversation)
+        return stored
+
+    def kind_of(self, name: str) -> str:
+        """A model may call a tool that nobody declared. That call goes back as a function's."""
+        return self.tools[name].kind if name in self.tools else "function"
 
     def __repr__(self) -> str:
         counts = f"{len(self.conversation.messages):,} messages and {len(self.tools):,} tools"

@@ -5,6 +5,11 @@ Arrow gives all the objects of a column the same keys. After it, a tool with the
 
 Most such nulls can't be meant: no schema and no name is null. Those of `default` and `const` can.
 They stay, unless the schemas show other padding and null is no value of the schema at hand.
+
+Past calls likewise get a null for each argument of every other call. But a model may have written
+a null too, and `model_dump()` pads a message much as Arrow does. So a live request's arguments are
+cleaned only if its schemas have null properties, which no client sends. In a training sample, a
+null argument that its tool does not declare is proof enough.
 """
 
 from __future__ import annotations
@@ -15,9 +20,18 @@ from typing import Any
 
 from xtml_grammar import jsontext
 from xtml_grammar.format.definition import CALLS
-from xtml_grammar.request.model import Message, Tool
-from xtml_grammar.request.tool_kinds import SCHEMA_FIELDS
 
+type Message = Mapping[str, Any]
+
+# A tool's schema in OpenAI's APIs, MCP, Anthropic's API, Gemini's, pydantic-ai and OpenAI's agents.
+SCHEMA_FIELDS = (
+    "inputSchema",
+    "input_schema",
+    "parameters",
+    "parametersJsonSchema",
+    "parameters_json_schema",
+    "params_json_schema",
+)
 _SUSPECT_NULL = re.compile(rb':null(?<!"default":null)')
 _MAY_BE_NULL = ("default", "const", "example")
 _HOLD_VALUES = {*_MAY_BE_NULL, "enum", "examples", "input_examples"}
@@ -34,13 +48,14 @@ _HOLD_NAMES = {
 
 
 def may_be_padded(data: bytes) -> bool:
-    return _SUSPECT_NULL.search(data) is not None
+    start = data.find(b":null")  # Twice as fast as the regex, and most data has no null at all.
+    return start >= 0 and _SUSPECT_NULL.search(data, start) is not None
 
 
-def strip_nulls(root: Any, is_schema: bool = False) -> None:
-    """Change a list of tools, or one schema, in place."""
+def strip_nulls(root: Any, is_schema: bool = False) -> bool:
+    """Change a list of tools, or one schema, in place. Returns whether a property was null."""
     doubtful = []
-    schemas_are_padded = False
+    schemas_are_padded = has_null_property = False
     pending = [(root, is_schema, False)]
     while pending:
         value, in_schema, holds_names = pending.pop()
@@ -53,6 +68,7 @@ def strip_nulls(root: Any, is_schema: bool = False) -> None:
                 elif member is None:
                     del value[key]
                     schemas_are_padded |= in_schema
+                    has_null_property |= holds_names
                 elif holds_names:
                     pending.append((member, in_schema, False))
                 elif key not in _HOLD_VALUES:
@@ -61,6 +77,7 @@ def strip_nulls(root: Any, is_schema: bool = False) -> None:
         for schema, key in doubtful:
             if not (_is_only_null(schema) if key == "const" else _names_null(schema)):
                 del schema[key]
+    return has_null_property
 
 
 def _is_only_null(schema: dict[str, Any]) -> bool:
@@ -87,28 +104,48 @@ def _names_null(schema: Any) -> bool:
     )
 
 
-def unpadded_messages(messages: Sequence[Message], tools: Mapping[str, Tool]) -> list[Message]:
-    """The calls of one tool get null arguments for those of every other."""
-    schemas: dict[str, Any] = {}
+class Schemas(dict[str, Any]):
+    """The tools' schemas by their names, each decoded when it is first asked for."""
 
+    def __init__(self, texts: Mapping[str, bytes | None]) -> None:
+        self._texts = texts
+
+    def __missing__(self, name: str) -> Any:
+        text = self._texts.get(name)
+        return self.setdefault(name, text and jsontext.thaw(text, "tools"))
+
+
+def _function(call: Any) -> dict[str, Any] | None:
+    """The part of a call that has its name and an object of arguments."""
+    function = call.get("function") or call if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        return None
+    return function if isinstance(function.get("arguments"), dict) else None
+
+
+def _calls(message: Message) -> list[Any]:
+    calls = jsontext.plain(message.get(CALLS))
+    return calls if isinstance(calls, list) else []
+
+
+def has_undeclared_null(messages: Sequence[Message], schemas: Schemas) -> bool:
+    for function in filter(None, (_function(call) for m in messages for call in _calls(m))):
+        declared = (schemas[function["name"]] or {}).get("properties")
+        nulls = {key for key, value in function["arguments"].items() if value is None}
+        if isinstance(declared, dict) and not nulls.issubset(declared):
+            return True
+    return False
+
+
+def unpadded_messages(messages: Sequence[Message], schemas: Schemas) -> list[Message]:
     def unpadded(call: Any) -> Any:
-        if not isinstance(call, dict):
+        if not (function := _function(call)):
             return call
-        if call.get("function") is not None:
-            return call | {"function": unpadded(call["function"])}
-        name, arguments = call.get("name"), call.get("arguments")
-        if not isinstance(name, str) or not isinstance(arguments, dict):
-            return call
-        if name not in schemas:
-            tool = tools.get(name)
-            schemas[name] = tool and tool.parameters and jsontext.thaw(tool.parameters, tool.field)
-        return call | {"arguments": _unpadded_value(arguments, [schemas[name]], schemas[name])}
+        schema = schemas[function["name"]]
+        cleaned = function | {"arguments": _unpadded_value(function["arguments"], [schema], schema)}
+        return cleaned if function is call else call | {"function": cleaned}
 
-    def calls_of(message: Message) -> Any:
-        calls = jsontext.plain(message.get(CALLS))
-        return [unpadded(call) for call in calls] if isinstance(calls, list) else calls
-
-    return [{**message, CALLS: calls_of(message)} for message in messages]
+    return [{**m, CALLS: list(map(unpadded, _calls(m)))} if _calls(m) else m for m in messages]
 
 
 def _unpadded_value(value: Any, schemas: list[Any], root: Any) -> Any:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CONTENT, REASONING
-from xtml_grammar.request.fields import read_list, read_object, read_text
+from xtml_grammar.request.fields import read_list, read_object, read_objects, read_text
 from xtml_grammar.request.model import Conversation
 
 # Each type of part that is text, and the fields that may hold it.
@@ -23,13 +24,20 @@ _TEXT_FIELDS = {
 }
 # A video takes the place of one image, as on SGLang.
 _MEDIA = ("image_url", "image", "input_image", "video_url")
+# The fields in which servers, routers and clients put a message's reasoning. The first counts.
+REASONING_FIELDS = (REASONING, "reasoning", "reasoning_details", "thinking_blocks", "thinking")
+# The last three hold blocks. These are a block's fields for text, and those that only label it.
+_BLOCK_TEXT = ("text", "thinking", "content")
+_BLOCK_LABELS = ("type", "id", "index", "format", "duration")
+ENCRYPTED = "is encrypted reasoning, which only its server can read; send the reasoning's text too"
+_CHAT_MESSAGE_FIELDS = ("role", "name", CONTENT, "refusal", *REASONING_FIELDS)
 
 
 def content_parts(message: Mapping[str, Any], field: str, place: str) -> list[str | None]:
     """The text of each part of a message's field; None stands for an image or a video."""
     content = message.get(field)
     if field == REASONING and not content:
-        content = message.get("reasoning")
+        content = message.get("reasoning") or _reasoning_in_blocks(message, place)
     if isinstance(content, str):
         return [content] if content else []
     if content is None:
@@ -38,6 +46,42 @@ def content_parts(message: Mapping[str, Any], field: str, place: str) -> list[st
         return []
     place = f"{place}.{field}"
     return [_text(part, f"{place}[{i}]") for i, part in enumerate(_listed(content, place))]
+
+
+def _reasoning_blocks(message: Mapping[str, Any], field: str, place: str) -> list[dict[str, Any]]:
+    value = jsontext.plain(message[field])
+    if isinstance(value, list | tuple):
+        return [block for block, _ in read_objects(value, f"{place}.{field}")]
+    return [value] if isinstance(value, dict) else [text_part(value)] if type(value) is str else []
+
+
+def _reasoning_in_blocks(message: Mapping[str, Any], place: str) -> str:
+    """The text itself, or else its summary."""
+    for field in REASONING_FIELDS[2:]:
+        if field in message:
+            blocks = _reasoning_blocks(message, field, place)
+            for names in (_BLOCK_TEXT, ("summary",)):
+                texts = [block.get(name) for block in blocks for name in names]
+                if text := "".join(text for text in texts if isinstance(text, str)):
+                    return text
+    return ""
+
+
+def check_no_reasoning(message: Mapping[str, Any], place: str) -> None:
+    """For a message in which no reasoning was found: refuse it if it has some that is encrypted."""
+    for field in REASONING_FIELDS[2:]:
+        for block in _reasoning_blocks(message, field, place) if field in message else ():
+            if any(value for name, value in block.items() if name not in _BLOCK_LABELS):
+                raise RequestError(f"{place}.{field}", ENCRYPTED)
+
+
+def added_channels(message: Mapping[str, Any]) -> dict[str, Any]:
+    """The texts of a parsed message's channels that an edited definition adds."""
+    return {
+        field: text
+        for field, text in message.items()
+        if field not in _CHAT_MESSAGE_FIELDS and text and isinstance(text, str)
+    }
 
 
 def joined_text(message: Mapping[str, Any], field: str, place: str) -> str:

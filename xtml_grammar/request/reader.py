@@ -6,7 +6,7 @@ reader each, which knows every API's spelling, so a body that mixes two APIs los
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -15,13 +15,13 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.format.loader import default_format
-from xtml_grammar.request import anthropic, chat, padding, recognition, responses
-from xtml_grammar.request.answers import read_answer
+from xtml_grammar.request import recognition
+from xtml_grammar.request.apis import APIS
 from xtml_grammar.request.choice import read_choice
-from xtml_grammar.request.fields import Fields, read_flag, read_list, read_object
+from xtml_grammar.request.fields import Fields, read_flag, read_list, read_object, too_deep
 from xtml_grammar.request.model import Api, Conversation, Prefill, Request, ServerTool, ToolList
 from xtml_grammar.request.parts import joined_text
-from xtml_grammar.request.thinking import read_thinking
+from xtml_grammar.request.settings import read_settings
 from xtml_grammar.request.tools import all_tools, read_tools, with_server_tools
 
 # In these fields vLLM, SGLang and llama.cpp take a grammar of the client's own for the whole reply.
@@ -29,32 +29,20 @@ OWN_GRAMMAR_FIELDS = frozenset(
     ("structured_outputs", "structural_tag", "regex", "ebnf", "grammar", "json_schema")
 ).union(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar"))
 # With these a client asks a provider to run tools, without listing them in `tools`.
-_SERVER_FIELDS = {"web_search_options": "web_search", "mcp_servers": "mcp"}
-# With these a server writes another prompt than `render` would.
-_TEMPLATE_FIELDS = ("chat_template", "documents")
-_TEMPLATE_ARGUMENTS = (
-    "tools",
-    "tool_choice",
-    "response_format",
-    "response_schema",
-    "image_prompts",
-)
-
-_READERS: dict[str, Callable[[Fields, Conversation], None]] = {
-    "chat": chat.read_conversation,
-    "responses": responses.read_conversation,
-    "anthropic": anthropic.read_conversation,
-}
+SERVER_FIELDS = {"web_search_options": "web_search", "mcp_servers": "mcp"}
 # A body that has none of these needs no `_check_foreign_fields`, unless it is of Responses.
-_FOREIGN_FIELDS = frozenset(("input", "instructions", "text", "reasoning", "chat_template_kwargs"))
+_FOREIGN_FIELDS = frozenset(("input", "instructions", "text", "reasoning"))
 # A value of one of these types is never the mark of an omitted field.
 _PRESENT_TYPES = frozenset((dict, list, str, bool, int, msgspec.Raw))
 
 
-def read_request(request: Any, format: Format | None = None, *, api: Api | None = None) -> Request:
+def read_request(
+    request: Any, format: Format | None = None, *, api: Api | None = None, padded: bool = False
+) -> Request:
     """Check a body, a server's request object, or a bare list of tools.
 
-    `api` is "chat", "responses" or "anthropic". Without it, the body's fields tell.
+    `api` is "chat", "responses" or "anthropic". Without it, the body's fields tell. `padded` says
+    that the body is a row from Arrow, which has filled the arguments of past calls with nulls.
     """
     if isinstance(request, Request):
         if format not in (None, request.format):
@@ -62,12 +50,19 @@ def read_request(request: Any, format: Format | None = None, *, api: Api | None 
         return request
     if format is not None and not isinstance(format, Format):
         raise SetupError("format", f"must be what load_format returns, not {brief(format)}")
-    fields = _fields(request)
-    if api is not None and api not in tuple(_READERS):
-        raise SetupError("api", f"must be one of {', '.join(_READERS)}; not {brief(api)}")
-    conversation = Conversation(format or default_format())
-    has_extras = "text" in fields or not recognition.KNOWN_FIELDS.issuperset(fields)
-    if has_extras:
+    if api is not None and api not in tuple(APIS):
+        raise SetupError("api", f"must be one of {', '.join(APIS)}; not {brief(api)}")
+    try:
+        return _read(_fields(request), Conversation(format or default_format()), api, padded)
+    except RecursionError:
+        raise too_deep("request") from None
+
+
+def _read(
+    fields: dict[str, Any], conversation: Conversation, api: Api | None, padded: bool
+) -> Request:
+    has_extras = not recognition.KNOWN_FIELDS.issuperset(fields)
+    if has_extras or ("messages" not in fields and "input" not in fields):
         recognition.check_is_request(fields)
         _check_extras(fields, conversation)
     tools = _own_tools(fields)
@@ -78,7 +73,12 @@ def read_request(request: Any, format: Format | None = None, *, api: Api | None 
     api = api or recognition.detect_api(fields, tools.api if tools else None)
     if api == "responses" or not _FOREIGN_FIELDS.isdisjoint(fields):
         _check_foreign_fields(fields, api, conversation)
-    _READERS[api](fields, conversation)
+    APIS[api].read_conversation(fields, conversation)
+    tool_lists = conversation.tool_lists.values()
+    if conversation.may_be_padded:
+        padded = padded or any(found.is_padded for found in tool_lists)
+    if padded or conversation.is_padded:
+        conversation = conversation.unpadded(all_tools(tool_lists))
     read = assemble(fields, api, conversation)
     read.format.check_thinking(read.effort is not None)
     return read
@@ -88,14 +88,8 @@ def assemble(fields: Fields, api: Api, conversation: Conversation) -> Request:
     """Add the fields that shape the next turn to a conversation that is read."""
     format = conversation.format
     tools = all_tools(conversation.tool_lists.values())
-    if conversation.is_padded:
-        try:
-            conversation.messages = padding.unpadded_messages(conversation.messages, tools)
-        except RecursionError:
-            raise RequestError("messages", "is nested too deeply") from None
     choice = read_choice(fields, tools, conversation.withdrawn)
-    answer = read_answer(fields)
-    effort, budget = read_thinking(fields, format)
+    answer, effort, budget = read_settings(fields, conversation)
     prefill = _prefill(fields, conversation, effort is not None)
     return Request(format, api, conversation, tools, *choice, answer, effort, budget, prefill)
 
@@ -153,7 +147,7 @@ def _own_tools(fields: Fields) -> ToolList | None:
 
 def _asked_of_server(fields: Fields) -> tuple[ServerTool, ...]:
     """Even an empty object of options asks for a web search, but an empty list names no server."""
-    kinds = _SERVER_FIELDS.items()
+    kinds = SERVER_FIELDS.items()
     return tuple(ServerTool(name, kind) for name, kind in kinds if fields.get(name, []) != [])
 
 
@@ -164,9 +158,6 @@ def _check_extras(fields: Fields, conversation: Conversation) -> None:
             raise RequestError(
                 name, "a grammar of its own can't be honoured; use `response_format`"
             )
-    for name in _TEMPLATE_FIELDS:
-        if fields.get(name):
-            conversation.refuse_prompt(name, "is for a chat template, and can't be honoured")
     if fields.get("add_generation_prompt") is False and not fields.get("continue_final_message"):
         conversation.refuse_prompt("add_generation_prompt", "pass generation_prefix=False instead")
 
@@ -181,12 +172,6 @@ def _check_foreign_fields(fields: dict[str, Any], api: Api, conversation: Conver
         for name in ("text", "reasoning"):
             if isinstance(fields.get(name), str):
                 del fields[name]
-    if "chat_template_kwargs" in fields:
-        arguments = read_object(fields["chat_template_kwargs"], "chat_template_kwargs")
-        for name in _TEMPLATE_ARGUMENTS:
-            if arguments.get(name) is not None:
-                reason = "is not read there; it belongs to the request itself"
-                conversation.refuse_prompt(f"chat_template_kwargs.{name}", reason)
 
 
 def _prefill(fields: Fields, conversation: Conversation, thinking: bool) -> Prefill | None:
@@ -195,7 +180,7 @@ def _prefill(fields: Fields, conversation: Conversation, thinking: bool) -> Pref
     flag = fields.get("continue_final_message")
     if flag is None and last.get("partial") is None and not conversation.continues_unasked:
         return None
-    place = f"messages[{len(messages) - 1}]"
+    place = conversation.place(len(messages) - 1)
     asked = read_flag(flag, "continue_final_message", False)
     if read_flag(last.get("partial"), f"{place}.partial", False) or asked:
         conversation.continues_unasked = False
@@ -205,7 +190,8 @@ def _prefill(fields: Fields, conversation: Conversation, thinking: bool) -> Pref
         field = "continue_final_message" if asked else f"{place}.partial"
         raise RequestError(field, "only a final assistant message can be continued")
     if last.get(CALLS) or last.get("function_call"):
-        raise RequestError(f"{place}.{CALLS}", "a message with calls can't be continued")
+        field = conversation.place(len(messages) - 1, CALLS)
+        raise RequestError(field, "a message with calls can't be continued")
     content = joined_text(last, CONTENT, place)
     if thinking and not content:
         return Prefill(REASONING, jsontext.mend(joined_text(last, REASONING, place)))

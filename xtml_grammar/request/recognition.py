@@ -8,11 +8,12 @@ from typing import Any
 
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, brief
-from xtml_grammar.request.answers import ANSWER_FIELDS
+from xtml_grammar.request.apis import APIS
 from xtml_grammar.request.fields import Fields
 from xtml_grammar.request.model import Api
-from xtml_grammar.request.thinking import THINKING_FIELDS
-from xtml_grammar.request.tool_kinds import SCHEMA_FIELDS
+from xtml_grammar.request.padding import SCHEMA_FIELDS
+from xtml_grammar.request.parts import REASONING_FIELDS
+from xtml_grammar.request.settings import READ_FIELDS, SETTING_FIELDS
 
 _RESPONSES_FIELDS = frozenset(("input", "instructions", "previous_response_id"))
 _ANTHROPIC_FIELDS = frozenset(("system", "output_config", "output_format", "stop_sequences"))
@@ -20,21 +21,17 @@ _ANTHROPIC_CHOICES = ("auto", "any", "tool", "none")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "tool_addition")
 _SHARED_ROLES = ("user", "assistant", "system")
 _CHAT_FIELDS = frozenset(("response_format", "reasoning_effort", "max_completion_tokens"))
-_CHAT_MESSAGE_FIELDS = (
-    "tool_calls",
-    "function_call",
-    "tools",
-    "reasoning_content",
-    "reasoning",
-    "name",
-    "partial",
+_CHAT_ONLY = ("tool_calls", "function_call", "tools", "name", "partial", *REASONING_FIELDS)
+_TABLES = [api.FIELDS for api in APIS.values()]
+_SAMPLING = "model max_tokens max_completion_tokens max_output_tokens temperature top_p n stop seed"
+# One of these makes a body without a conversation a request. `metadata` or `user` does not.
+_TELLING_FIELDS = READ_FIELDS.union(
+    _RESPONSES_FIELDS,
+    f"{_SAMPLING} stop_sequences stream stream_options".split(),
+    *(table.honoured[""].split() for table in _TABLES),
 )
-_OTHER_FIELDS = (
-    "messages tools functions tool_choice function_call parallel_tool_calls model max_tokens"
-    " max_completion_tokens max_output_tokens temperature top_p n stop seed stream stream_options"
-)
-KNOWN_FIELDS = frozenset(_OTHER_FIELDS.split()).union(
-    _RESPONSES_FIELDS, _ANTHROPIC_FIELDS, ANSWER_FIELDS, THINKING_FIELDS
+KNOWN_FIELDS = _TELLING_FIELDS.union(
+    SETTING_FIELDS, *(table.without_effect[""].split() for table in _TABLES)
 )
 # For a body without a conversation: keys that give away what it is, and the advice for that.
 _LOOKALIKES = (
@@ -83,7 +80,7 @@ def _api_of_messages(messages: Any) -> Api | None:
     for message in map(jsontext.plain, messages):
         if not isinstance(message, dict) or message.get("role") not in _SHARED_ROLES:
             return "chat"
-        if len(message) > 2 and any(message.get(name) is not None for name in _CHAT_MESSAGE_FIELDS):
+        if len(message) > 2 and any(message.get(name) is not None for name in _CHAT_ONLY):
             return "chat"
         content = jsontext.plain(message.get("content"))
         for block in map(jsontext.plain, content) if isinstance(content, list | tuple) else ():
@@ -94,7 +91,7 @@ def _api_of_messages(messages: Any) -> Api | None:
 
 def check_is_request(fields: Fields) -> None:
     """Refuse what would silently give a grammar without tools, or a prompt without messages."""
-    unknown = [key for key in fields if key not in KNOWN_FIELDS]
+    unknown = [key for key in fields if key not in _TELLING_FIELDS]
     for key in unknown:
         _refuse_misspelling(key, fields)
     if "messages" in fields or "input" in fields:

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 
 from xtml_grammar import jsontext, limits
 from xtml_grammar.errors import RequestError, brief
-from xtml_grammar.request.fields import read_flag, read_name, read_object, read_objects, read_text
+from xtml_grammar.request.fields import (
+    read_flag,
+    read_list,
+    read_name,
+    read_object,
+    read_objects,
+    read_text,
+)
 from xtml_grammar.request.model import (
     ANY_OBJECT,
     INPUT,
@@ -22,16 +29,8 @@ from xtml_grammar.request.model import (
     Tool,
     flat_name,
 )
+from xtml_grammar.request.padding import SCHEMA_FIELDS
 
-# A tool's schema in OpenAI's APIs, MCP, Anthropic's API, Gemini's, pydantic-ai and OpenAI's agents.
-SCHEMA_FIELDS = (
-    "inputSchema",
-    "input_schema",
-    "parameters",
-    "parametersJsonSchema",
-    "parameters_json_schema",
-    "params_json_schema",
-)
 _SHOWN_FIELDS = ("name", "description", "strict", "input_examples")
 _RESULT_FIELD = re.compile("output|response|return|result", re.IGNORECASE)
 _GEMINI_LISTS = ("functionDeclarations", "function_declarations")
@@ -55,7 +54,9 @@ def read_entry(
     entry: dict[str, Any], place: str, namespace: str | None = None
 ) -> Iterator[Declared | ServerTool]:
     kind = entry.get("type")
-    if kind in ("function", None) and "function" in entry:
+    if not _is_for_the_model(entry, place) and not is_server_tool(kind):
+        yield ServerTool(f"{place}.allowed_callers", "programmatic_tool_calling")
+    elif kind in ("function", None) and "function" in entry:
         yield _chat_function(entry | {"type": "function"}, place, namespace)
     elif kind == "builtin_function":
         # Kimi's own tools, such as `$web_search`, have no schema: the model knows their arguments.
@@ -79,6 +80,12 @@ def read_entry(
     else:
         expected = '"function", "custom", "namespace" or a tool that a server runs'
         raise RequestError(f"{place}.type", f"must be {expected}, not {brief(kind)}")
+
+
+def _is_for_the_model(entry: dict[str, Any], place: str) -> bool:
+    """A client may keep a tool for code that its provider runs."""
+    callers = entry.get("allowed_callers")
+    return callers is None or "direct" in read_list(callers, f"{place}.allowed_callers")
 
 
 def _chat_function(entry: dict[str, Any], place: str, namespace: str | None) -> Declared:

@@ -1,7 +1,7 @@
 """Reads a list of tools. The list is frozen as JSON text, which is also its key in the cache.
 
-Most lists hold only Chat function tools. One typed pass over the text then finds the names, and
-cuts out each schema unread; a schema is decoded only when its tool is compiled. Any other list is
+Most lists hold only plain functions. One typed pass over the text then finds the names, and cuts
+out each schema unread; a schema is decoded only when its tool is compiled. Any other list is
 decoded whole, and each entry goes to the reader of its kind in `tool_kinds`.
 """
 
@@ -29,26 +29,36 @@ _DICTS = {dict}
 _TEXT = (str, msgspec.Raw)
 
 
-class _Function(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _Function(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
     description: msgspec.Raw = _ABSENT
     parameters: msgspec.Raw = _ABSENT
-    strict: bool = True
+    strict: bool | msgspec.UnsetType = msgspec.UNSET
 
 
-class _FunctionTool(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _ChatTool(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     type: Literal["function"]
     function: _Function
 
 
-_decode_function_tools = msgspec.json.Decoder(list[_FunctionTool]).decode
+class _FlatTool(_Function):
+    """A function of Responses or Anthropic's API."""
+
+    type: Literal["function"] = "function"
+    input_schema: msgspec.Raw = _ABSENT
+    cache_control: msgspec.Raw = _ABSENT
+    defer_loading: bool = False
+
+
+_decode_chat_tools = msgspec.json.Decoder(list[_ChatTool]).decode
+_decode_flat_tools = msgspec.json.Decoder(list[_FlatTool]).decode
 
 
 def read_tools(tools: Any, field: str, legacy: bool = False) -> ToolList:
     """`legacy` tools come from Chat's `functions`."""
     if isinstance(tools, _TEXT):
         return _read_text(tools if isinstance(tools, str) else bytes(tools), field, legacy)[0]
-    return _read_json(_frozen(tools, field), field, legacy)[0]
+    return read_tool_json(_frozen(tools, field), field, legacy)
 
 
 def read_message_tools(tools: Any, field: str) -> ToolList:
@@ -65,7 +75,7 @@ def declare_later(conversation: Conversation, tools: Any, field: str, known: set
         known.update(found.tools)
         conversation.tool_lists[len(conversation.messages)] = found
         declarations = jsontext.thaw(found.declarations, field)
-        conversation.messages.append({"role": "system", "tools": declarations})
+        conversation.add({"role": "system", "tools": declarations}, field)
 
 
 def all_tools(tool_lists: Collection[ToolList]) -> Mapping[str, Tool]:
@@ -94,56 +104,62 @@ def _frozen(tools: Any, field: str) -> bytes:
 def _read_text(text: str | bytes, field: str, legacy: bool) -> tuple[ToolList, int]:
     """Logs and data sets repeat one list, as JSON text, in row after row."""
     data = _frozen(text if isinstance(text, str) else msgspec.Raw(text), field)
-    found, weight = _read_json(data, field, legacy)
-    return found, weight + len(text)
+    found = read_tool_json(data, field, legacy)
+    return found, _weight(found) + len(text)
 
 
 def _weight(found: ToolList) -> int:
-    return len(found.declarations) + 1000
+    return len(found.source) + len(found.declarations) + 8000
 
 
+@weighted(32_000_000, _weight)
 def read_tool_json(data: bytes, field: str, legacy: bool = False) -> ToolList:
     """From compact JSON text."""
-    return _read_json(data, field, legacy)[0]
+    return (None if legacy else _plain_functions(data, field)) or _any_tools(data, field, legacy)
 
 
-@weighted(16_000_000, itemgetter(1))
-def _read_json(data: bytes, field: str, legacy: bool) -> tuple[ToolList, int]:
-    """The list, and the bytes that it keeps in the cache: fields that we drop stay in its key."""
-    found = (None if legacy else _function_tools(data, field)) or _any_tools(data, field, legacy)
-    return found, max(len(data), len(found.declarations)) + 8000
-
-
-def _function_tools(data: bytes, field: str) -> ToolList | None:
-    """None unless the list is of plain Chat function tools, and has no fault."""
+def _plain_functions(data: bytes, field: str) -> ToolList | None:
+    """None unless the list is of plain functions in one API's form, and has no fault."""
+    api: Api | None
     try:
-        entries = _decode_function_tools(data)
+        if b'"function":' in data[:40]:
+            functions = [entry.function for entry in _decode_chat_tools(data)]
+            declarations, api, key = data, "chat", "function.parameters"
+        else:
+            flat = _decode_flat_tools(data)
+            api = "anthropic" if flat and flat[0].input_schema else None
+            key = "input_schema" if api else "parameters"
+            if any(entry.parameters if api else entry.input_schema for entry in flat):
+                return None
+            functions = [_Function(e.name, e.description, getattr(e, key), e.strict) for e in flat]
+            declarations = jsontext.encode([_ChatTool("function", entry) for entry in functions])
     except (msgspec.DecodeError, RecursionError):
         return None
     tools = {}
-    for position, entry in enumerate(entries):
-        function = entry.function
+    for position, function in enumerate(functions):
         name, schema = function.name, bytes(function.parameters)
         if schema[:1] not in b"{":
             return None
-        place = f"{field}[{position}].function.parameters"
-        tools[name] = Tool(name, schema or None, function.strict, place)
-    if len(tools) < len(entries) or padding.may_be_padded(data):
+        place = f"{field}[{position}].{key}"
+        tools[name] = Tool(name, schema or None, function.strict is not False, place)
+    if len(tools) < len(functions) or padding.may_be_padded(data):
         return None
-    return ToolList(tools, data, field, (), "chat" if tools else None)
+    return ToolList(tools, declarations, field, data, (), api)
 
 
-def _entries(data: bytes, field: str) -> list[tuple[dict[str, Any], str]]:
+def read_entries(data: bytes, field: str) -> list[tuple[dict[str, Any], str]]:
+    return _unpadded_entries(data, field)[0]
+
+
+def _unpadded_entries(data: bytes, field: str) -> tuple[list[tuple[dict[str, Any], str]], bool]:
     entries = list(read_objects(jsontext.thaw(data, field), field))
-    if padding.may_be_padded(data):
-        padding.strip_nulls([entry for entry, _ in entries])
-    return entries
+    return entries, padding.may_be_padded(data) and padding.strip_nulls([e for e, _ in entries])
 
 
 def _any_tools(data: bytes, field: str, legacy: bool) -> ToolList:
     tools: dict[str, Tool] = {}
     declarations, server_tools = [], []
-    entries = _entries(data, field)
+    entries, is_padded = _unpadded_entries(data, field)
     for entry, place in entries:
         for found in read_entry(entry, place):
             if isinstance(found, ServerTool):
@@ -155,12 +171,13 @@ def _any_tools(data: bytes, field: str, legacy: bool) -> ToolList:
     first = entries[0][0] if entries else {}
     api: Api | None = "anthropic" if "input_schema" in first else None
     api = "chat" if legacy or "function" in first or "custom" in first else api
-    return ToolList(tools, jsontext.freeze(declarations, field), field, tuple(server_tools), api)
+    declared = jsontext.freeze(declarations, field)
+    return ToolList(tools, declared, field, data, tuple(server_tools), api, is_padded)
 
 
 @weighted(4_000_000, _weight)
 def _read_message_json(data: bytes, field: str) -> ToolList:
-    for entry, place in _entries(data, field):
+    for entry, place in read_entries(data, field):
         if entry.get("type") != "function":
             reason = f'must be "function", not {brief(entry.get("type"))}'
             raise RequestError(f"{place}.type", reason)
@@ -184,7 +201,7 @@ def _without(found: ToolList, names: frozenset[str]) -> ToolList:
     declarations = jsontext.thaw(found.declarations, found.field)
     kept = [entry for entry in declarations if entry["function"]["name"] not in names]
     tools = {name: tool for name, tool in found.tools.items() if name not in names}
-    return ToolList(tools, jsontext.freeze(kept, found.field), found.field, found.server_tools)
+    return replace(found, tools=tools, declarations=jsontext.freeze(kept, found.field))
 
 
 def _add(tools: dict[str, Tool], tool: Tool) -> None:
