@@ -33,6 +33,7 @@ LAYOUTS = [
     json.dumps(VALUE, indent=2).replace("\n", "\r\n") + "\r\n",
     '{ "rows": [ ], "n": 1 }',
     '{"rows":[\n],"n":1}\n',
+    '{"n": 1}\n\n',
 ]
 
 

@@ -119,7 +119,7 @@ def test_the_quick_check_refuses_what_reading_would(schema, is_refused):
     assert bool(refusal(check_limits, data)) == is_refused
 
 
-def test_when_even_outlines_are_too_much_the_arguments_keep_their_types():
+def test_too_many_open_objects_lose_only_their_undeclared_keys():
     rng = random.Random(0)
 
     def open_object():
@@ -128,6 +128,15 @@ def test_when_even_outlines_are_too_much_the_arguments_keep_their_types():
 
     schema = members(["o0"], **{f"o{n}": open_object() for n in range(60)})
     judge = Judge(tool_request(schema), "llguidance")
-    assert "additionalProperties" in judge.relaxed("admits_invalid")
+    assert "additionalProperties" in judge.relaxed("blocks_valid")
+    assert judge.accepts(turn(call("f", {"o0": {}})))
+    assert not judge.accepts(turn(call("f"))) and not judge.accepts(turn(call("f", {"o0": 1})))
+
+
+def test_when_even_outlines_are_too_much_the_arguments_keep_their_types():
+    wide = {f"o{n}": {"$ref": "#/$defs/wide", "required": [f"k_{n}"]} for n in range(300)}
+    schema = members(["o0"], **wide) | {"$defs": {"wide": members(**keys(2000, "k"))}}
+    judge = Judge(tool_request(schema), "llguidance")
+    assert "required" in judge.relaxed("admits_invalid")
     assert judge.accepts(turn(call("f", {"o0": {}})))
     assert not judge.accepts(turn(call("f"))) and not judge.accepts(turn(call("f", {"o0": 1})))

@@ -16,7 +16,9 @@ from xtml_grammar.compiler.record import Record
 from xtml_grammar.errors import brief
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.json.ledger import Site
+from xtml_grammar.lowering.json.strings import SMALL_EXPRESSION
 from xtml_grammar.regular.automaton import machine_of
+from xtml_grammar.regular.measure import measure, shortest_example
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Loss
 from xtml_grammar.schema.algebra import Algebra
 from xtml_grammar.schema.shapes import ANY, NONE, KeyRule, Object, Term, both
@@ -82,7 +84,9 @@ class ObjectCompiler:
                 (ir.complement(rule.keys), term),
             ):
                 part = ir.intersection(keys, side)
-                if both_terms != NONE and _count_strings(part, 1, self.scope.budget):
+                if both_terms == NONE or part is ir.NOTHING:
+                    continue
+                if self.has_example(part) or _count_strings(part, 1, self.scope.budget):
                     yield KeyRule(part, both_terms)
 
     def ways(self) -> list[ir.Node]:
@@ -146,6 +150,8 @@ class ObjectCompiler:
 
     def room(self, language: ir.Node, enough: int) -> int:
         """How many undeclared keys a language holds. The count stops at `enough`."""
+        if language is ir.ANY_TEXT or (enough == 1 and self.has_example(language)):
+            return enough
         try:
             count = _count_strings(language, enough + len(self.terms), self.scope.budget)
         except TooComplex:
@@ -155,11 +161,21 @@ class ObjectCompiler:
             count -= sum(self.scope.algebra.matches(language, key) for key in self.terms)
         return min(count, enough)
 
+    def has_example(self, language: ir.Node) -> bool:
+        """Whether a few guesses find an undeclared key. That spares an automaton."""
+        if language is ir.ANY_TEXT:
+            return True
+        parts = language.items if isinstance(language, ir.Intersection) else (language,)
+        patterns = [part.item if isinstance(part, ir.Complement) else part for part in parts]
+        if not all((facts := measure(p)) and facts.size <= SMALL_EXPRESSION for p in patterns):
+            return False
+        guesses = (*map(shortest_example, patterns), " ", "")
+        matches = self.scope.algebra.matches
+        return any(key not in self.terms and matches(language, key) for key in guesses)
+
 
 def _count_strings(language: ir.Node, enough: int, budget: Budget) -> int:
     """How many strings a language holds. The count stops at `enough`."""
-    if language is ir.ANY_TEXT:
-        return enough
     machine = language if language is ir.NOTHING else machine_of(language, budget)
     if not isinstance(machine, ir.Machine):
         return 0

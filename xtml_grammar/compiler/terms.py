@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xtml_grammar import ir
+from xtml_grammar import ir, limits
 from xtml_grammar.compiler.arrays import array_node
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.objects import ObjectCompiler, Scope
@@ -25,7 +25,7 @@ from xtml_grammar.schema.shapes import Array, Constant, Number, Object, Shapes, 
 
 # Values nested deeper are compiled later, behind a reference, to keep the stack shallow.
 _INLINE_DEPTH = 10
-_STEPS_PER_NUMBER = 60
+_STEPS_PER_NUMBER, _STEPS_PER_RANGE = 60, 1000
 # Most subschemas say only a type, and need no normal form.
 _BARE_TYPES: dict[object, ir.Node] = {
     ("string",): ir.ANY_STRING,
@@ -135,6 +135,10 @@ class TermCompiler:
     def _union(self, shapes: Shapes, pointer: str, is_argument: bool = False) -> ir.Node:
         options: list[ir.Node] = []
         constants: list[ir.NumberShape] = []
+        if len(shapes) > limits.MAX_ALTERNATIVES:
+            # Paid for here, a huge union of ranges is outlined before it costs its neighbours.
+            ranges = sum(isinstance(shape, Number) and shape.constant is None for shape in shapes)
+            self._budget.spend(_STEPS_PER_RANGE * ranges)
         for shape in shapes:
             match shape:
                 case String():

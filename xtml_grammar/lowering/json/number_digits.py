@@ -37,7 +37,7 @@ def in_range(
         if most is not None and least > most:
             return ir.NOTHING
         if whole:
-            return naturals(math.ceil(least), _last_integer(least, most))
+            return _whole_numbers(math.ceil(least), _last_integer(least, most))
         scientific = _scientific(least, most) if exponents else ir.NOTHING
         return ir.choice(_decimals(least, most), scientific)
 
@@ -48,6 +48,27 @@ def in_range(
     if positive is negative:
         return ir.sequence(ir.optional(_MINUS), ir.rule("magnitude", positive))
     return ir.choice(positive, ir.sequence(_MINUS, negative))
+
+
+def _whole_numbers(low: int, high: int) -> ir.Node:
+    """Past the usual length they are flat blocks such as `34[0-2][0-9]{36}`, since `naturals`
+    nests once for each digit, and llguidance refuses a deep expression."""
+    blocks = [naturals(low, min(high, _LARGEST_INTEGER))]
+    low = max(low, _LARGEST_INTEGER + 1)
+    while low <= high:
+        zeros = len(str(low)) - len(str(low).rstrip("0"))
+        free = min(zeros, len(str(high + 1 - low)) - 1)
+        head, first = divmod(low // 10**free, 10)
+        longest = len(str(high + 1)) - 2
+        if (head, first) == (0, 1) and free <= longest:
+            blocks.append(ir.sequence(digit(1, 9), ir.repeat(digit(0, 9), free, longest)))
+            low = 10 ** (longest + 1)
+            continue
+        count = min(10 - first, (high + 1 - low) // 10**free)
+        start = ir.sequence(ir.literal(str(head or "")), digit(first, first + count - 1))
+        blocks.append(ir.sequence(start, ir.repeat(digit(0, 9), free, free)))
+        low += count * 10**free
+    return ir.choice(*blocks)
 
 
 def _last_integer(least: Rational, most: Rational | None) -> int:
