@@ -15,7 +15,6 @@ from xtml_grammar.compiler.layout import CompiledTurn
 from xtml_grammar.compiler.placement import refuse_inexact, relaxations_of
 from xtml_grammar.compiler.target import Artifact, Context, Emitter, emit_within_limits
 from xtml_grammar.compiler.turn import compile_turn
-from xtml_grammar.compiler.values import any_json
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
@@ -96,12 +95,9 @@ class Grammar:
         from xtml_grammar.study.outline import TurnGrammar, outline
 
         format, numbered = self.context.format, self.contract.plan.numbers_calls
-        anything = [any_json(format.markers, indented) for indented in (False, True)]
         tags = envelope_of(format)
         return outline(
-            TurnGrammar(
-                self.request, self.root, tags, self.schemas, self._turn.notes, numbered, anything
-            )
+            TurnGrammar(self.request, self.root, tags, self.schemas, self._turn.notes, numbered)
         )
 
 

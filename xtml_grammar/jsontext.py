@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -25,6 +26,7 @@ TYPE_NAMES = {
 
 _compact_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 quote = json.encoder.encode_basestring
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<lone>ud[89a-f]..))", re.IGNORECASE)
 
 
 def refuse_constant(name: str) -> NoReturn:
@@ -57,6 +59,13 @@ def loads(text: str) -> tuple[Any, str | None]:
             return _decode(text), repeated.args[0]
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def lone_surrogate(text: str) -> int | None:
+    """Where JSON text escapes half a character, such as `\\ud83d` without its other half."""
+    if "\\ud" not in text and "\\uD" not in text:
+        return None
+    return next((found.start() for found in _ESCAPE.finditer(text) if found["lone"]), None)
 
 
 def parse(data: str | bytes) -> Any:

@@ -38,6 +38,9 @@ class Problem(NamedTuple):
         return f"{before}{after}\n{' ' * cell_len(before)}^"
 
 
+HALF_CHARACTER = ("half of a surrogate pair stands alone", "a whole character")
+
+
 def printable(text: str, keep: str = "") -> str:
     """Text that a terminal shows and never obeys."""
     if text.isprintable():

@@ -406,4 +406,4 @@ def test_fuzzed_output_never_raises_and_cutting_never_matters(tokenizer):
         tokens[rng.randrange(len(tokens))] = rng.randrange(-5, 600)
         by_ids = parse(tokens, REQUEST, tokenizer=tokenizer)
         assert result(streamed(tokens, tokenizer=tokenizer)[1]) == result(by_ids)
-        assert len(validate(tokens, REQUEST, tokenizer=tokenizer)) >= len(by_ids.problems)
+        assert len(validate(by_ids, REQUEST)) >= len(by_ids.problems)

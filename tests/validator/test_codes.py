@@ -40,7 +40,7 @@ def documented(name):
 
 
 def test_each_of_the_validators_codes_can_be_had():
-    assert documented("validation.md") == {*EXAMPLES, "bad_declaration"}
+    assert documented("validation.md") == {*EXAMPLES, "bad_declaration", "spelled_marker"}
     for code, (output, request, options) in EXAMPLES.items():
         assert [p.code for p in validate(text(output), request, **options)] == [code]
     twice = render(WITH_TOOLS).text.replace('"name":"now"', '"name":"find"') + text(turn(FIND))

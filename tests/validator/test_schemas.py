@@ -36,7 +36,7 @@ VALID, WRONG, UNCHECKED = [], ["schema_violation"], ["unchecked"]
         ({"anyOf": [UNREADABLE, {"maxLength": 1}]}, '"ab"', UNCHECKED),
         ({"oneOf": [UNREADABLE, STRING]}, '"a"', UNCHECKED),
         ({"patternProperties": {"(?<": STRING}}, '{"a": 1}', UNCHECKED),
-        ({"pattern": "a"}, r'"\ud83d"', UNCHECKED),
+        ({"pattern": "a"}, r'"\ud83d"', ["unchecked", "bad_unicode"]),
         ({"minimum": "5"}, "3", UNCHECKED),
         ({"minimum": "5"}, '"text"', VALID),
         (members(a={"$ref": "#/nowhere"}), '{"a": 1}', UNCHECKED),

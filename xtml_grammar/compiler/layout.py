@@ -50,10 +50,14 @@ def plan_turn(request: Request, options: Options) -> Plan:
 
 
 def lay_out_turn(
-    plan: Plan, callee: Callee | None, most_numbered: int = MOST_COUNTED_CALLS
+    plan: Plan, callee: Callee | None, most_numbered: int = MOST_COUNTED_CALLS, lowered: bool = True
 ) -> CompiledTurn:
-    """Without `callee`, no tool can be called. `most_numbered` is the limit of `exact_index`."""
-    return _Layout(plan, most_numbered).lay_out(callee)
+    """Without `callee`, no tool can be called. `most_numbered` is the limit of `exact_index`.
+
+    Unless it is `lowered`, the answer stays JSON nodes, and stands whole: whoever walks it must
+    first pass over what a continued message has written.
+    """
+    return _Layout(plan, most_numbered, lowered).lay_out(callee)
 
 
 class _Calls(Enum):
@@ -65,7 +69,8 @@ class _Calls(Enum):
 
 
 class _Layout:
-    def __init__(self, plan: Plan, most_numbered: int) -> None:
+    def __init__(self, plan: Plan, most_numbered: int, lowered: bool) -> None:
+        self.lowered = lowered
         self.plan = plan
         self.format = plan.format
         self.envelope = envelope_of(plan.format)
@@ -173,8 +178,9 @@ class _Layout:
         self.schemas.append((None, compiled))
         if compiled.fault:
             raise RequestError(field, compiled.fault)
-        answer, why = compiled.node, f"no answer fits: {compiled.why}"
-        if written and answer is not ir.NOTHING:
+        answer = compiled.node if self.lowered else compiled.value
+        why = f"no answer fits: {compiled.why}"
+        if written and self.lowered and answer is not ir.NOTHING:
             from xtml_grammar.compiler.continuation import after
 
             answer = after(answer, written)

@@ -43,7 +43,7 @@ def check_required_call(contract: Contract) -> None:
     notes = []
     for name, tool in contract.tools.items():
         compiled = compile_arguments(contract, tool)
-        if compiled.node is not ir.NOTHING:
+        if compiled.value is not ir.NOTHING:
             return
         notes.append(unsatisfiable_note(name, compiled))
     raise contract.refusal(notes[0])

@@ -11,7 +11,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import brief
 from xtml_grammar.jsontext import TYPE_NAMES, pointer_to, quote
 from xtml_grammar.parser.members import FirstMembers, without_repeats
-from xtml_grammar.problem import Problem
+from xtml_grammar.problem import HALF_CHARACTER, Problem
 
 
 class Call:
@@ -121,6 +121,8 @@ class Call:
     def _load(self, text: str, at: int, key: str | None) -> tuple[Any, str]:
         """The value and its text, both without the members that repeat a key."""
         value, repeated = jsontext.loads(text)
+        if (offset := jsontext.lone_surrogate(text)) is not None:
+            self.report("bad_unicode", at + offset * (key is not None), *HALF_CHARACTER, key)
         if repeated is None:
             return value, text
         message = f"{brief(repeated)} is repeated, and the first one counts"

@@ -27,6 +27,8 @@ class Lexer:
         # Text that may be the beginning of a marker, or bytes that begin a character.
         self.held = ""
         self._bytes = b""
+        # Whether some bytes were no UTF-8, and became U+FFFD.
+        self.has_replaced = False
 
     def split(self, chunk: Chunk) -> list[str]:
         if not isinstance(chunk, str):
@@ -70,12 +72,18 @@ class Lexer:
             spelled = tokens[token] if 0 <= token < size else None
             if spelled is None or token in control_ids:
                 name = "\ufffd" if spelled is None else spelled.decode(errors="replace")
-                pieces += [b"".join(run).decode(errors="replace"), name]
+                pieces += [self._decode(b"".join(run), True), name]
                 run = []
             else:
                 run.append(spelled)
-        data = b"".join(run)
-        text, used = codecs.utf_8_decode(data, "replace", False)
-        self._bytes = data[used:]
-        pieces.append(text)
+        pieces.append(self._decode(b"".join(run), False))
         return pieces
+
+    def _decode(self, data: bytes, is_final: bool) -> str:
+        try:
+            text, used = codecs.utf_8_decode(data, "strict", is_final)
+        except UnicodeDecodeError:
+            text, used = codecs.utf_8_decode(data, "replace", is_final)
+            self.has_replaced = True
+        self._bytes = data[used:]
+        return text

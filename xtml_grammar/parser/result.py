@@ -79,6 +79,9 @@ def finish_turn(
         message = f"{brief(lexer.held)} may begin a marker, and is dropped"
         machine.report("stray_marker", scanner.position, message, "a whole marker")
     pieces[-1] += broken_character + lexer.held
+    if lexer.has_replaced:
+        at, message = "".join(pieces).find("\ufffd"), "bytes that are no UTF-8 become U+FFFD"
+        machine.draft.problems.append(Problem("bad_unicode", at, message, "whole characters"))
     is_whole = (machine.has_ended or has_stopped) and not machine.has_cut_call
     return turn_of(machine.draft, pieces, is_whole, request)
 

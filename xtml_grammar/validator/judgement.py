@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,8 +10,9 @@ from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import REASONING
 from xtml_grammar.options import Options
 from xtml_grammar.parser import Call, Output, Problems, Turn
+from xtml_grammar.parser.replies import is_reply
 from xtml_grammar.parser.turn import turns_of
-from xtml_grammar.problem import Problem
+from xtml_grammar.problem import HALF_CHARACTER, Problem
 from xtml_grammar.request import Request
 from xtml_grammar.request.contract import Contract
 from xtml_grammar.tokenizer import read_ids
@@ -47,8 +49,9 @@ def judge(
 ) -> list[Judgement]:
     """One judgement for each of a reply's choices."""
     contract = Contract(request, options)
-    budget = contract.plan.thinking_budget
-    # Only a tokenizer can count. The option insists on one; the request's own budget does not.
+    # A provider takes the request's own budget as a target, so its replies may pass that.
+    is_raw = not (isinstance(output, Turn) or is_reply(output))
+    budget = contract.plan.thinking_budget if is_raw else options.thinking_budget
     if tokenizer is None and options.thinking_budget is not None:
         raise SetupError("thinking_budget", "needs a tokenizer, to count the reasoning's tokens")
     if budget is not None and hasattr(output, "tolist"):
@@ -58,6 +61,7 @@ def judge(
     for choice, turn in enumerate(turns):
         found, calls = _judge_turn(turn, contract, rules, None, not turn.problems)
         found[:0] = turn.problems
+        found += _check_text(turn, contract)
         if budget is not None and tokenizer:
             found += _check_budget(output, turn, tokenizer, budget)
         if len(turns) > 1:
@@ -92,6 +96,23 @@ def all_problems(judgements: list[Judgement]) -> Problems:
     faulty = [judgement.problems for judgement in judgements if judgement.problems]
     source = (faulty or [judgements[0].problems])[0].output
     return Problems((problem for problems in faulty for problem in problems), source)
+
+
+def _check_text(turn: Turn, contract: Contract) -> Iterator[Problem]:
+    """What no mask lets a model write, though a message can hold it."""
+    text, source = turn.text, turn.problems.output
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        yield Problem("bad_unicode", error.start, *HALF_CHARACTER)
+    if source is None or contract.spells_markers:
+        return
+    # Only ids leave a marker's spelling in the text between control tokens.
+    search, pieces = contract.format.marker_pattern.search, source.pieces
+    if search("\n".join(pieces[::2])):
+        number, found = next((n, f) for n in range(0, len(pieces), 2) if (f := search(pieces[n])))
+        at, message = sum(map(len, pieces[:number])) + found.start(), f"text spells {found[0]}"
+        yield Problem("spelled_marker", at, message, "text without a marker")
 
 
 def _check_budget(output: Any, turn: Turn, tokenizer: Tokenizer, budget: int) -> list[Problem]:

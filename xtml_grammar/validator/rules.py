@@ -12,7 +12,7 @@ from xtml_grammar.format.definition import CONTENT
 from xtml_grammar.limits import MAX_VALIDATION_STEPS, Budget
 from xtml_grammar.options import Options
 from xtml_grammar.parser import Call, Turn
-from xtml_grammar.problem import Problem
+from xtml_grammar.problem import HALF_CHARACTER, Problem
 from xtml_grammar.request import Tool
 from xtml_grammar.request.contract import Contract, Holds, Plan, ValueSpec, is_blank
 from xtml_grammar.validator.schema import checker
@@ -107,6 +107,8 @@ class Rules:
             expected = "JSON, as response_format says"
             yield Problem("invalid_json", at, "the answer is not JSON", expected)
             return
+        if (offset := jsontext.lone_surrogate(answer)) is not None:
+            yield Problem("bad_unicode", at + max(offset - written, 0), *HALF_CHARACTER)
         if repeated is not None:
             yield Problem("repeated_key", at, f"{brief(repeated)} is repeated", "each key once")
         keeps_order = self.options.key_order == "schema"
