@@ -58,6 +58,11 @@ class Explanation:
     # The field of the channel that is open at the start.
     first_field: str = field(repr=False)
 
+    @property
+    def excerpt(self) -> str:
+        """The text around the place where the walk ended, with a caret under it."""
+        return Problem("", self.position, "", "").excerpt(self.text)
+
     def __str__(self) -> str:
         width = max((len(step.stage) + 2 for step in self.steps if step.stage), default=0)
         heading = "stage" if width else ""
@@ -67,7 +72,7 @@ class Explanation:
             mark, stage = " " if step.accepted else "✗", f"{step.stage or '':<{width}}"
             lines.append(f"{number:>5} {mark}{token:<22} {step.allowed:>8,}  {stage}{step.choices}")
         if not self.is_accepted:
-            lines += ["", Problem("", self.position, "", "").excerpt(self.text)]
+            lines += ["", self.excerpt]
         return "\n".join([*lines, self.verdict])
 
     def _repr_html_(self) -> str:

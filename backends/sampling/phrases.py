@@ -11,28 +11,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from xtml_grammar import ir
-from xtml_grammar.compiler.envelope import envelope_of
-from xtml_grammar.compiler.layout import lay_out_turn, plan_turn
-from xtml_grammar.compiler.schemas import settings_of
-from xtml_grammar.compiler.tools import compile_tool
+from xtml_grammar.compiler.layout import lay_out_turn
+from xtml_grammar.compiler.tools import compile_arguments
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import TooComplex
 from xtml_grammar.options import Options
 from xtml_grammar.regular.automaton import determinize, distances
 from xtml_grammar.request import Request
+from xtml_grammar.request.contract import Contract
 
 _FIRST_DIGIT = ord("0")
 
 
 def awaited_phrases(request: Request, options: Options) -> list[str]:
-    format = request.format
-    settings, envelope = settings_of(format, options), envelope_of(format)
-    roots = [lay_out_turn(plan_turn(request, options), ir.Callee if request.tools else None).root]
-    for tool in request.callable_tools.values():
+    format, contract = request.format, Contract(request, options)
+    roots = [lay_out_turn(contract.plan, ir.Callee if contract.tools else None).root]
+    for tool in contract.tools.values():
         # The staged matcher serves the other tools beside one that can't be compiled.
         with suppress(RequestError):
-            roots.append(compile_tool(tool, options.strict, settings, envelope, False).node)
+            roots.append(compile_arguments(contract, tool).node)
     nodes = ir.walk(ir.Choice(tuple(roots)))
     return list(dict.fromkeys(p for node in nodes for p in _phrases_of(node, format) if p))
 

@@ -7,11 +7,14 @@ the mask allows, and keeps from opening new ones.
 Closing alone can go round in a circle. Where an object needs some member that is an object too,
 `{"":"","":"",…` never gets to write one. So a long turn has spells without the urge, in which it
 tries other values, and the words that its grammar waits for.
+
+The sampler numbers its calls from 1, as a model does, though the masks take any index.
 """
 
 from __future__ import annotations
 
 import random
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -70,28 +73,77 @@ class Sampler:
         self._start = partial(cursor, engine, request, tokenizer, staged=staged, **options)
         self._open, self._close, _, self._stop = tokenizer.marker_ids(self._request.format)
         self._ids = {character: tokenizer.encode(character)[0] for character in _PRINTABLE}
+        format = self._request.format
+        self._call_tag = (format.call.tag + format.lead).encode()
+        self._before_index = (format.lead + format.call.attribute("index") + format.equals).encode()
         self._closers = [self._close, *(self._ids[character] for character in '}]",')]
 
-    def sample(self, seed: int | None = None, max_tokens: int = 100_000) -> list[int]:
-        """One turn's ids, with the stop token."""
-        return self.walk(self._start(), seed, max_tokens)
+    def sample(
+        self, seed: int | None = None, max_tokens: int = 100_000, *, words: Sequence[str] = ()
+    ) -> list[int]:
+        """One turn's ids, with the stop token. With `words`, free text is made of those."""
+        if isinstance(words, str) or not all(isinstance(word, str) and word for word in words):
+            raise SetupError("words", "must be a list of words")
+        return self.walk(self._start(), seed, max_tokens, words)
 
-    def walk(self, turn: Cursor, seed: int | None = None, max_tokens: int = 100_000) -> list[int]:
+    def walk(
+        self,
+        turn: Cursor,
+        seed: int | None = None,
+        max_tokens: int = 100_000,
+        words: Sequence[str] = (),
+    ) -> list[int]:
         """As `sample`, on a cursor of your own."""
         rng = random.Random(seed)
         ids: list[int] = []
-        phrase: list[int] = []
+        # The tokens to write next while the masks allow, from last to first.
+        planned: list[int] = []
+        # What is written of the start tag that the turn is in, if it is in one.
+        tag: bytes | None = None
+        calls = 0
         while len(ids) < max_tokens:
             mask = turn.bitmask()
-            if not (phrase and is_allowed(mask, phrase[-1])):
-                phrase = self._begin_phrase(mask, rng, len(ids))
-            token = phrase.pop() if phrase else self.draw(mask, rng, len(ids))
+            if tag and tag.startswith(self._call_tag) and tag.endswith(self._before_index):
+                calls += 1
+                planned = self._plan(str(calls), self._request.format.quote)
+            if not (planned and is_allowed(mask, planned[-1])):
+                # Words may never satisfy a pattern, so a long turn goes on without them.
+                is_readable = words and len(ids) < _PATIENCE
+                planned = self._readable(mask, rng, words, ids) if is_readable else []
+                planned = planned or self._begin_phrase(mask, rng, len(ids))
+            token = planned.pop() if planned else self.draw(mask, rng, len(ids))
             if not turn.accept(token):
                 raise SetupError(self._engine, f"refused token {token}, which its mask allowed")
             ids.append(token)
             if token == self._stop:
                 return ids
+            if token in self._tokenizer.control_ids:
+                tag = b"" if token == self._open else None
+            elif tag is not None:
+                tag += self._tokenizer.tokens[token]
         raise SetupError("max_tokens", f"the turn did not end within {max_tokens:,} tokens")
+
+    def _plan(self, *texts: str) -> list[int]:
+        return [token for text in texts for token in self._tokenizer.encode(text)][::-1]
+
+    def _readable(
+        self, mask: bytes, rng: random.Random, words: Sequence[str], ids: list[int]
+    ) -> list[int]:
+        """In free text, a word or the text's end. Elsewhere, a plain character, or else nothing."""
+        characters = [c for c, token in self._ids.items() if is_allowed(mask, token)]
+        if len(characters) > _MOST_IN_STRUCTURE:
+            is_begun = self._tokenizer.decode(ids).endswith(tuple(words))
+            # Raw text ends with a marker, and a JSON string with its quote.
+            end = self._close if is_allowed(mask, self._close) else self._ids['"']
+            if is_begun and is_allowed(mask, end) and rng.random() < 0.7:
+                return [end]
+            word = self._plan(" " * is_begun + rng.choice(words))
+            return word if is_allowed(mask, word[-1]) else []
+        fitting = [c for c in characters if c.isdigit()] or [c for c in characters if c != " "]
+        closers = [token for token in self._closers if is_allowed(mask, token)]
+        if closers and not is_allowed(mask, self._open) and (rng.random() < 0.5 or not fitting):
+            return closers[:1]
+        return [self._ids[rng.choice(fitting)]] if fitting else []
 
     @cached_property
     def _phrases(self) -> list[list[int]]:

@@ -1,4 +1,5 @@
 import gc
+import json
 import weakref
 
 import pytest
@@ -112,3 +113,29 @@ def test_explain_validates_under_the_grammars_options():
     misnumbered = text(turn(call("f", index=2)))
     assert explain(misnumbered, request).is_accepted
     assert "index" in str(explain(misnumbered, request, exact_index=True).problem)
+
+
+@pytest.mark.parametrize("engine", ["staged", "xgrammar", "llguidance"])
+def test_calls_are_counted_from_one(engine, k3):
+    request = chat(tools=TOOLS, tool_choice="required")
+    samples = [Sampler(request, k3, engine).sample(seed) for seed in range(8)]
+    assert not any(validate(ids, request, tokenizer=k3, exact_index=True) for ids in samples)
+    assert any('index="2"' in k3.decode(ids) for ids in samples)
+
+
+def test_free_text_is_made_of_the_given_words(k3):
+    tags = {"type": "array", "items": STRING, "minItems": 1}
+    request = tool_request(members(["a", "b"], a=STRING | {"minLength": 1}, b=tags))
+    for seed in range(5):
+        ids = Sampler(request, k3).sample(seed, words=["rain", "Oslo"])
+        assert validate(ids, request, tokenizer=k3) == []
+        made = parse(ids, request, tokenizer=k3).message["tool_calls"][0]
+        arguments = json.loads(made["function"]["arguments"])
+        assert set(" ".join([arguments["a"], *arguments["b"]]).split()) <= {"rain", "Oslo"}
+
+
+@pytest.mark.parametrize("engine", ["xgrammar", "llguidance", "outlines"])
+def test_a_named_engine_can_take_only_the_leaves(engine):
+    request = tool_request(members("a", a=STRING | {"pattern": "^[0-7]+$"}))
+    found = explain(text(turn(call("f", {"a": "7"}))), request, engine=engine, staged=True)
+    assert found.is_accepted and engine in {step.text: step.stage for step in found.steps}["7"]
