@@ -41,9 +41,9 @@ def test_estimates_are_near_the_real_counts(k3):
 
 def test_a_note_is_said_once_and_invalid_output_comes_first():
     schema = members(tags=UNIQUE, name=STRING | {"minLength": 1})
-    found = inspect_tools([PLAIN, *(tool(f"t{n}", schema) for n in range(9))])
+    found = inspect_tools([PLAIN, *(tool(f"t{n}", schema) for n in range(9))], engines=ENGINES)
     note = note_on(found, "uniqueItems")
-    assert note.engines == ENGINES and "enum" in note.advice
+    assert "xgrammar" in note.engines and "enum" in note.advice
     assert [place[:2] for place in note.places] == [(f"t{n}", "/properties/tags") for n in range(9)]
     effects = [note.effect for note in found.notes]
     assert found.notes[0] == note and effects == sorted(effects) and "blocks_valid" in effects
@@ -52,7 +52,10 @@ def test_a_note_is_said_once_and_invalid_output_comes_first():
 
 
 def test_each_engine_has_its_own_notes():
-    found = inspect_tools([tool("f", members(text=STRING | {"maxLength": 5000}))])
+    tools = [tool("f", members(text=STRING | {"maxLength": 5000}))]
+    assert inspect_tools(tools).engines == ("staged",) and not inspect_tools(tools).notes
+    found = inspect_tools(tools, engines=ENGINES)
+    assert any(n.code == "over_length_limit" and "length_limit" in n.advice for n in found.notes)
     engines = {engine for n in found.notes if n.effect == "admits_invalid" for engine in n.engines}
     assert "xgrammar" in engines and "staged" not in engines
 
@@ -61,11 +64,11 @@ def test_tools_that_cannot_be_called_leave_the_others_inspected():
     never = tool("never", members(["n"], n=INTEGER | {"minimum": 2, "maximum": 1}))
     remote = tool("remote", members(a={"$ref": "https://example.com/a.json"}))
     tools = [never, remote, tool("<|sep|>", members()), tool("f", members(tags=UNIQUE))]
-    found = inspect_tools(chat(tools=tools, tool_choice="none"))
+    found = inspect_tools(chat(tools=tools, tool_choice="none"), engines=ENGINES)
     faults = {tool.name: tool.fault for tool in found.uncallable}
     assert set(faults) == {"never", "remote", "<|sep|>"}
     assert "'n'" in faults["never"] and "$defs" in faults["remote"]
-    assert note_on(found, "uniqueItems").engines == ENGINES
+    assert "xgrammar" in note_on(found, "uniqueItems").engines
 
 
 def test_a_tool_that_one_engine_refuses_hides_nothing():
@@ -83,11 +86,16 @@ def test_a_tool_that_one_engine_refuses_hides_nothing():
     assert not found.uncallable
 
 
-def test_a_broken_reference_is_a_note_beside_sound_tools_and_a_fault_alone():
+def test_a_broken_reference_is_a_note():
     broken = tool("broken", members(a={"$ref": "#/$defs/missing"}))
-    beside = inspect_tools([broken, PLAIN], engines=["llguidance"])
-    assert not beside.uncallable and "Correct" in note_on(beside, "$ref").advice
-    assert "leads nowhere" in inspect_tools([broken]).uncallable[0].fault
+    for tools in ([broken], [broken, PLAIN]):
+        found = inspect_tools(tools, engines=["llguidance"])
+        assert not found.uncallable and "Correct" in note_on(found, "$ref").advice
+
+
+def test_users_text_does_not_choose_the_advice():
+    schema = members(a=STRING | {"pattern": r"(too complex <\|)\1"})
+    assert "regex" in note_on(inspect_tools([tool("f", schema)]), "pattern").advice
 
 
 def test_it_works_with_no_engine_installed():
@@ -124,7 +132,9 @@ def test_a_request_without_tools_is_refused():
 
 def test_users_text_stays_text():
     name = "<script>\x1b[2J\n"
-    found = inspect_tools([tool(name, members(**{name: UNIQUE})), tool(name + "2", STRING)])
+    found = inspect_tools(
+        [tool(name, members(**{name: UNIQUE})), tool(name + "2", STRING)], engines=ENGINES
+    )
     assert str(found).replace("\n", "").isprintable()
     assert "script" not in Page(found).tags and "<script>" in Page(found).text
 

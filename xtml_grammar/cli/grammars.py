@@ -66,8 +66,10 @@ def run_compile(arguments: Namespace) -> int:
 
 def declare_inspect(parser: ArgumentParser) -> None:
     parser.add_argument("tools", help=REQUEST_HELP)
-    described = "ask only this engine; may be repeated (default: all)"
-    parser.add_argument("--engine", choices=(STAGED, *ENGINES), action="append", help=described)
+    described = f"whose relaxations to list; may be repeated (default: {STAGED})"
+    parser.add_argument(
+        "--engine", choices=(STAGED, *ENGINES, "all"), action="append", help=described
+    )
     parser.add_argument("--json", action="store_true", help="print the result as data")
     add_format_flags(parser)
     standard = Options()
@@ -78,7 +80,8 @@ def run_inspect(arguments: Namespace) -> int:
     from xtml_grammar.study.inspection import inspect_tools
 
     request, settings = read_json(arguments.tools), _settings(arguments, None)
-    found = inspect_tools(request, engines=arguments.engine, **settings)
+    engines = (STAGED, *ENGINES) if "all" in (arguments.engine or ()) else arguments.engine
+    found = inspect_tools(request, engines=engines, **settings)
     if arguments.json:
         show_json(found.as_dict(), 2)
     else:

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-# What the inspection finds by itself.
-NOT_STRICT = "is false, so any arguments are allowed"
-REFUSED_ALONE = "the engine refuses it, even alone"
-REFUSED_TOGETHER = "the engine takes each tool alone, but refuses them together"
-SLOW_INDEX = "their index would take over a minute to build, which is refused by default"
+from xtml_grammar.relaxation import Code
 
-_HARMLESS = "Nothing, unless values must hold such text."
 _STAGED = "Or use the staged matcher."
+_FEWER_MEMBERS = f"Split the tool, or group related arguments into objects. {_STAGED}"
+_SIMPLER = "Split the schema into smaller tools, and flatten its unions."
 
-# Where the reason says more than the keyword. The first words that occur in a reason decide.
-_BY_REASON = {
-    NOT_STRICT: "Leave `strict` out, or set it to true.",
-    REFUSED_ALONE: f"Split the tool, or flatten its nested and recursive values. {_STAGED}",
-    REFUSED_TOGETHER: f"Offer fewer tools at once, or narrow them in `tool_choice`. {_STAGED}",
-    SLOW_INDEX: f'Offer fewer tools at once, or use `kind="cfg"`. {_STAGED}',
-    "is ignored": "Correct the keyword as the note says, or remove it.",
-    "a provider runs": "Declare it as a function tool, and run it yourself.",
-    "too many to track": f"Split the tool, or group related arguments into objects. {_STAGED}",
-    "over the limit": f"Lower the bound, or raise the option `length_limit`. {_STAGED}",
-    "spells a marker": "Rename the constant, or set the option `spelled_markers`.",
-    "<|": _HARMLESS,
-    "lone <": _HARMLESS,
-    "U+0000": _HARMLESS,
-    "bounds recursion": "Give every value a type, and unroll recursion to the depth that you need.",
-    "can't be negated": "Say what is allowed, rather than what is not.",
-    "under it": "Say what is allowed, rather than what is not.",
-    "too complex": "Split the schema into smaller tools, and flatten its unions.",
+# For a code that is not here, the keyword that was relaxed says more.
+_BY_CODE: dict[Code, str] = {
+    "not_strict": "Leave `strict` out, or set it to true.",
+    "server_tool": "Declare it as a function tool, and run it yourself.",
+    "ignored_keyword": "Correct the keyword as the note says, or remove it.",
+    "unsatisfiable": "Correct the schema, so that some value fits it.",
+    "call_count": "Nothing, unless a turn needs another number of calls.",
+    "too_complex": _SIMPLER,
+    "over_length_limit": f"Lower the bound, or raise the option `length_limit`. {_STAGED}",
+    "not_negatable": "Say what is allowed, rather than what is not.",
+    "may_repeat": _FEWER_MEMBERS,
+    "fixed_order": _FEWER_MEMBERS,
+    "bounded_depth": "Give every value a type, and unroll recursion to the depth that you need.",
+    "uncounted_tokens": f"Choose an engine that counts tokens. {_STAGED}",
+    "ambiguous_start": "Nothing, unless text beside calls must start as JSON does.",
+    "spells_marker": "Rename the constant, or set the option `spelled_markers`.",
+    "marker_text": "Nothing, unless values must hold such text.",
+    "spellable_markers": "Use the helpers in `backends.outlines`.",
+    "engine_gave_up": _SIMPLER,
+    "refused_alone": f"Split the tool, or flatten its nested and recursive values. {_STAGED}",
+    "refused_together": f"Offer fewer tools at once, or narrow them in `tool_choice`. {_STAGED}",
+    "slow_index": f'Offer fewer tools at once, or use `kind="cfg"`. {_STAGED}',
 }
 
 _BY_KEYWORD = {
@@ -60,6 +61,5 @@ _KEYWORD_ADVICE = {name: advice for names, advice in _BY_KEYWORD.items() for nam
 _OTHERWISE = "Choose an engine that has no such note, or check the calls with `validate`."
 
 
-def advice_on(keyword: str, reason: str) -> str:
-    fitting = (advice for words, advice in _BY_REASON.items() if words in reason)
-    return next(fitting, None) or _KEYWORD_ADVICE.get(keyword, _OTHERWISE)
+def advice_on(code: Code, keyword: str) -> str:
+    return _BY_CODE.get(code) or _KEYWORD_ADVICE.get(keyword, _OTHERWISE)

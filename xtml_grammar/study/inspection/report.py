@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 
 from xtml_grammar.problem import printable
-from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Code, Effect
 from xtml_grammar.study.markup import Html, element, page, table
 
 _WIDTH, _WIDEST_NAME, _MOST_PLACES, _MOST_TOOLS_SHOWN = 100, 60, 3, 5000
@@ -41,6 +41,7 @@ class Note(NamedTuple):
     effect: Effect
     advice: str
     places: tuple[Place, ...]
+    code: Code
 
     @property
     def keywords(self) -> tuple[str, ...]:

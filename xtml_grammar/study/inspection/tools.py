@@ -1,4 +1,4 @@
-"""`inspect_tools`: compiles the tools for every engine, and gathers what each one relaxes.
+"""`inspect_tools`: compiles the tools for each engine, and gathers what it relaxes.
 
 An engine is asked about all the tools together, since it may relax more in a large request. If it
 refuses them, it is asked about each tool alone, so that one tool can't hide the rest.
@@ -13,26 +13,23 @@ from typing import Any
 
 from xtml_grammar import ir
 from xtml_grammar.backends import registry, staged
-from xtml_grammar.compiler.envelope import envelope_of
-from xtml_grammar.compiler.schemas import settings_of
-from xtml_grammar.compiler.tools import compile_tool
+from xtml_grammar.compiler.tools import compile_arguments
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.grammar import compile_request
 from xtml_grammar.options import Options
-from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Relaxation
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Code, Effect, Relaxation
 from xtml_grammar.request import Request, read_request
-from xtml_grammar.study.inspection.advice import (
-    NOT_STRICT,
-    REFUSED_ALONE,
-    REFUSED_TOGETHER,
-    advice_on,
-)
+from xtml_grammar.request.contract import Contract
+from xtml_grammar.study.inspection.advice import advice_on
 from xtml_grammar.study.inspection.costs import tool_costs
 from xtml_grammar.study.inspection.report import Inspection, Note, Place, ToolReport
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 ENGINES = (registry.STAGED, *registry.ENGINES)
+_NOT_STRICT = "is false, so any arguments are allowed"
+_REFUSED_ALONE = "the engine refuses it, even alone"
+_REFUSED_TOGETHER = "the engine takes each tool alone, but refuses them together"
 
 
 def inspect_tools(
@@ -45,6 +42,7 @@ def inspect_tools(
 ) -> Inspection:
     """Inspect all the tools that a request or a list declares, whatever its `tool_choice`.
 
+    By default the staged matcher is asked; any other of `engines` is asked about a whole grammar.
     Without a tokenizer, costs are estimates. The options are those of `compile_request`.
     """
     chosen, checked = Options.read(options), read_request(request, format)
@@ -53,22 +51,19 @@ def inspect_tools(
     if not (checked.tools or checked.server_tools or checked.answer):
         raise RequestError("tools", "there are none to inspect")
     tokenizer = None if tokenizer is None else read_tokenizer(tokenizer, checked.format)
-    faults = _faults(checked, chosen, chosen.spelled_markers and tokenizer is not None)
+    declared = replace(checked, tool_choice="auto", named_tool=None, allowed_tools=None)
+    contract = Contract(declared, chosen, tokenizer is not None)
+    faults = {name: _fault(contract, name) for name in checked.tools}
     usable = tuple(name for name, fault in faults.items() if not fault)
-    together = replace(checked, tool_choice="auto", named_tool=None, allowed_tools=usable)
     loose = [name for name in usable if chosen.strict is None and not checked.tools[name].strict]
-    unchecked = [Relaxation(name, "", "strict", NOT_STRICT, ADMITS, "not_strict") for name in loose]
-    found, skipped = {}, {}
-    for engine in _read_engines(engines):
+    unchecked = [
+        Relaxation(name, "", "strict", _NOT_STRICT, ADMITS, "not_strict") for name in loose
+    ]
+    asked, skipped = _read_engines(engines)
+    together, found = replace(declared, allowed_tools=usable), {}
+    for engine in asked:
         relaxations = partial(_relaxations, engine, tokenizer, options)
-        try:
-            found[engine] = [*unchecked, *_together_or_alone(relaxations, together)]
-        except SetupError as error:
-            # Only the staged matcher needs an engine installed.
-            if engine != registry.STAGED or engines is not None:
-                raise
-            skipped[engine] = error.reason
-    asked = tuple(found)
+        found[engine] = [*unchecked, *_together_or_alone(relaxations, together)]
     inexact = {e: {r.tool for r in found[e] if _leaves_inexact(r)} for e in asked}
     costs, total = tool_costs(checked, tokenizer)
     tools = [
@@ -80,37 +75,33 @@ def inspect_tools(
 
 
 def _leaves_inexact(relaxation: Relaxation) -> bool:
-    return relaxation.effect == ADMITS or relaxation.reason.startswith(REFUSED_ALONE)
+    return relaxation.effect == ADMITS or relaxation.code == "refused_alone"
 
 
-def _read_engines(engines: Sequence[str] | None) -> tuple[str, ...]:
-    names = ENGINES if engines is None else (engines,) if isinstance(engines, str) else engines
+def _read_engines(engines: Sequence[str] | None) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Those to ask, and why the staged matcher is left out, if it is."""
+    if engines is None:
+        try:
+            registry.engine_classes(None)
+        except SetupError as error:
+            # A whole grammar can be written with no engine installed.
+            return tuple(registry.ENGINES), {registry.STAGED: f"{error.field}: {error.reason}"}
+        return (registry.STAGED,), {}
+    names = (engines,) if isinstance(engines, str) else engines
     if not isinstance(names, list | tuple) or not names or any(n not in ENGINES for n in names):
         raise SetupError("engines", f"must be among {', '.join(ENGINES)}; not {brief(engines)}")
-    return tuple(name for name in ENGINES if name in names)
+    return tuple(name for name in ENGINES if name in names), {}
 
 
-def _faults(request: Request, options: Options, spelled: bool) -> dict[str, str | None]:
-    """For each tool, why it can't be called."""
-    envelope, settings = envelope_of(request.format), settings_of(request.format, options)
-    faults: dict[str, str | None] = {}
-    broken_references = {}
-    for name, tool in request.tools.items():
-        try:
-            compiled = compile_tool(tool, options.strict, settings, envelope, spelled)
-        except RequestError as error:
-            faults[name] = f"a request that offers it is refused: {error.field}: {error.reason}"
-            continue
-        if envelope.spells_marker(name) and not spelled:
-            faults[name] = "its name spells a marker"
-        elif compiled.node is ir.NOTHING:
-            faults[name] = f"no arguments fit its schema: {compiled.why}"
-        else:
-            faults[name], broken_references[name] = None, compiled.fault
-    if all(broken_references.values()):
-        refused = "a request is refused if all its tools have such a fault"
-        faults |= {name: f"{fault}; {refused}" for name, fault in broken_references.items()}
-    return faults
+def _fault(contract: Contract, name: str) -> str | None:
+    """Why the tool can't be called."""
+    if name not in contract.tools:
+        return "its name spells a marker"
+    try:
+        compiled = compile_arguments(contract, contract.tools[name])
+    except RequestError as error:
+        return f"a request that offers it is refused: {error.field}: {error.reason}"
+    return f"no arguments fit its schema: {compiled.why}" if compiled.node is ir.NOTHING else None
 
 
 def _relaxations(
@@ -133,7 +124,7 @@ def _together_or_alone(
         refusal = error.reason
     parts: dict[str | None, Request] = {
         name: replace(request, allowed_tools=(name,), answer=None)
-        for name in request.callable_tools
+        for name in request.allowed_tools or ()
     }
     if request.answer:
         parts[None] = replace(request, allowed_tools=())
@@ -143,12 +134,12 @@ def _together_or_alone(
             yield from relaxations(part)
         except RequestError as error:
             yield Relaxation(
-                name, "", "parameters", f"{REFUSED_ALONE}: {error.reason}", BLOCKS, "refused_alone"
+                name, "", "parameters", f"{_REFUSED_ALONE}: {error.reason}", BLOCKS, "refused_alone"
             )
             is_explained = True
     if not is_explained:
         yield Relaxation(
-            None, "", "tools", f"{REFUSED_TOGETHER}: {refusal}", BLOCKS, "refused_together"
+            None, "", "tools", f"{_REFUSED_TOGETHER}: {refusal}", BLOCKS, "refused_together"
         )
 
 
@@ -158,12 +149,12 @@ def _notes(found: dict[str, list[Relaxation]]) -> list[Note]:
     for engine, relaxations in found.items():
         for relaxation in relaxations:
             engines_at.setdefault(relaxation, {})[engine] = None
-    places: dict[tuple[str, Effect, str], list[Place]] = {}
-    for (tool, pointer, keyword, reason, effect, _), engines in engines_at.items():
+    places: dict[tuple[str, Effect, str, Code], list[Place]] = {}
+    for (tool, pointer, keyword, reason, effect, code), engines in engines_at.items():
         place = Place(tool, pointer, keyword, tuple(engines))
-        places.setdefault((reason, effect, advice_on(keyword, reason)), []).append(place)
+        places.setdefault((reason, effect, advice_on(code, keyword), code), []).append(place)
     notes = [
-        Note(*kind, tuple(sorted(listed, key=lambda place: -len(place.engines))))
-        for kind, listed in places.items()
+        Note(reason, effect, advice, tuple(sorted(listed, key=lambda at: -len(at.engines))), code)
+        for (reason, effect, advice, code), listed in places.items()
     ]
     return sorted(notes, key=lambda n: (n.effect != ADMITS, -len(n.engines), len(n.places)))
