@@ -1,7 +1,9 @@
 # Tests the plugins inside the official vLLM and SGLang wheels, on a CPU. Each gets its own venv,
 # since their pins conflict. The wheels go in without their dependencies, which need CUDA.
 
-PYTHON ?= python3
+# SGLang has no release for the Python of the other tests.
+PYTHON_vllm := $(VERSION)
+PYTHON_sglang := 3.12
 
 .PHONY: test-servers test-vllm test-sglang
 .PRECIOUS: .venv-%/installed
@@ -9,10 +11,10 @@ PYTHON ?= python3
 test-servers: test-vllm test-sglang
 
 test-vllm test-sglang: test-%: .venv-%/installed
-	.venv-$*/bin/python -m pytest -q tests/servers
+	.venv-$*/bin/python $(PYTEST) tests/servers
 
-.venv-%/installed: tests/servers/requirements-%.txt tests/servers/wheels-%.txt pyproject.toml
-	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install -q --no-compile -r tests/servers/requirements-$*.txt -e .
-	.venv-$*/bin/python -m pip install -q --no-compile --no-deps -r tests/servers/wheels-$*.txt
-	touch $@
+.venv-%/installed: tests/servers/requirements-%.txt tests/servers/wheels-%.txt pyproject.toml | $(UV)
+	$(call uv_venv,.venv-$*,$(PYTHON_$*))
+	$(call install,.venv-$*) -r tests/servers/requirements-$*.txt -e .
+	$(call install,.venv-$*) --no-deps -r tests/servers/wheels-$*.txt
+	@touch $@

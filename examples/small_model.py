@@ -1,16 +1,16 @@
 """A real small model, which has never seen XTML, writes valid calls under the staged matcher.
 
-Needs transformers, and the `outlines` extra, which brings llguidance.
+Needs torch, transformers and the `llguidance` extra. If outlines is installed, it is tried too.
 It downloads the model (270 MB).
 """
 
 from __future__ import annotations
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import outlines
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LogitsProcessorList
 
@@ -55,6 +55,8 @@ def with_transformers(*processors: Any) -> list[int]:
 
 
 def with_outlines() -> str:
+    import outlines
+
     processor = staged.logits_processor(request, tokenizer, engine="outlines")
     generator = outlines.Generator(
         outlines.from_transformers(model, hf_tokenizer), processor=processor
@@ -66,8 +68,9 @@ def with_outlines() -> str:
 outputs = {
     "no grammar": with_transformers(),
     "transformers": with_transformers(staged.logits_processor(request, tokenizer)),
-    "outlines": with_outlines(),
 }
+if find_spec("outlines"):
+    outputs["outlines"] = with_outlines()
 for name, output in outputs.items():
     turn = parse(output, request, tokenizer=tokenizer)
     calls = [call["function"] for call in turn.message.get("tool_calls", [])]

@@ -2,12 +2,14 @@
 
 from tests import libllama, turns
 from xtml_grammar import Tokenizer, compile_request
-from xtml_grammar.backends import sampling
-from xtml_grammar.backends.outlines import private_regex
+from xtml_grammar.backends import registry, sampling
 
-TARGETS = {"xgrammar": "ebnf", "llguidance": "lark", "outlines": private_regex, "llamacpp": "gbnf"}
+# By the name of each engine's folder.
+TARGETS = {
+    listing.folder: registry.engine_class(name).target for name, listing in registry.ENGINES.items()
+}
 ENGINES = list(TARGETS)
-CONTEXT_FREE = ["xgrammar", "llguidance", "llamacpp"]
+CONTEXT_FREE = [engine for engine in ENGINES if engine != "outlines"]
 
 
 class Judge:

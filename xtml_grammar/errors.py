@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from types import ModuleType
 from typing import ClassVar
+
+# The last Python that each of these has a build for. pyproject.toml leaves it out on a newer one.
+_LAST_PYTHON = {"xgrammar": (3, 14), "outlines_core": (3, 14), "outlines": (3, 13)}
 
 
 class XtmlError(ValueError):
@@ -44,6 +48,10 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        last = _LAST_PYTHON.get(module.partition(".")[0])
+        if last and sys.version_info[:2] > last:
+            reason = f"has no build for this Python; use Python 3.{last[1]}, or another engine"
+            raise SetupError(module, reason) from error
         advice = f"install the `{extra}` extra, xtml-grammar[{extra}] ({error})"
         raise SetupError(module, advice) from error
 

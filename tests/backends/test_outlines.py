@@ -1,10 +1,6 @@
 import re
 
-import outlines
 import pytest
-import tokenizers
-import torch
-import transformers
 
 from tests.data import real_tools
 from tests.engines import Judge
@@ -76,26 +72,6 @@ def test_a_slow_index_is_refused_with_advice(k3):
 def test_a_grammar_for_other_ids_is_refused():
     with pytest.raises(SetupError, match="this tokenizer"):
         xgrammar.matcher(compile_request(chat()), Tokenizer.builtin())
-
-
-@pytest.mark.parametrize("kind", ["regex", "cfg"])
-@torch.compiler.set_stance("force_eager")  # compiling outlines' kernels takes long
-def test_a_generator_on_k3s_vocabulary(kind, k3):
-    _, close, _, stop = k3.marker_ids()
-    torch.manual_seed(0)
-    config = transformers.GPT2Config(vocab_size=k3.vocab_size, n_embd=8, n_layer=1, n_head=1)
-    # Only ids matter here, so the model's own tokenizer writes each token as its number.
-    words = tokenizers.models.WordLevel({str(token): token for token in range(k3.vocab_size)}, "0")
-    numbers = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer(words), eos_token=str(stop)
-    )
-    model = outlines.from_transformers(transformers.GPT2LMHeadModel(config), numbers)
-    request = tool_request(members("a", a={"type": "integer", "maximum": 9, "minimum": 0}))
-    generator = outlines.Generator(
-        model, processor=backend.logits_processor(request, k3, kind=kind)
-    )
-    output = generator("5", max_new_tokens=400, eos_token_id=stop, sequence_bias=[[[close], 20.0]])
-    assert validate(list(map(int, output.split())), request, tokenizer=k3) == []
 
 
 def test_a_declared_key_never_passes_as_an_undeclared_one():

@@ -23,14 +23,6 @@ def run(*arguments, **variables):
     return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
 
 
-def test_a_small_model_writes_valid_calls_only_under_a_grammar():
-    free, *constrained = run(EXAMPLES / "small_model.py", OMP_NUM_THREADS="1")
-    assert free["problems"] and not free["calls"]
-    assert [row["run"] for row in constrained] == ["transformers", "outlines"]
-    for row in constrained:
-        assert (row["problems"], [made["name"] for made in row["calls"]]) == ([], ["get_forecast"])
-
-
 def test_ray_data(tmp_path):
     outputs = [turn(call("now"))] * 3 + [turn(call("find"))]
     lines = [
