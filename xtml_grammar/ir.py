@@ -373,13 +373,14 @@ NOTHING: Node = Choice(())
 ANY_CHAR: Node = Chars(charset.ALL)
 ANY_TEXT: Node = Repeat(ANY_CHAR, 0, None)
 ANY_STRING = JsonString(ANY_TEXT, 0, None)
+ANY_BOOLEAN = Choice((JsonConstant(True), JsonConstant(False)))
 ANY_NUMBER = JsonNumber((NumberShape(),))
 ANY_INTEGER = JsonNumber((NumberShape(step=1, typed_integer=True),))
 
 
 def _any_json() -> Unit:
     inner = Reference("json_0")
-    constants = map(JsonConstant, (True, False, None))
+    constants = (*ANY_BOOLEAN.items, JsonConstant(None))
     any_object = JsonObject((Property(ANY_TEXT, inner, False),), 0, None, False)
     any_array = JsonArray((), inner, 0, None, False, ())
     body = Choice((ANY_STRING, ANY_NUMBER, *constants, any_object, any_array))

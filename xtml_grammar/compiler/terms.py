@@ -31,7 +31,7 @@ _BARE_TYPES: dict[object, ir.Node] = {
     ("string",): ir.ANY_STRING,
     ("integer",): ir.ANY_INTEGER,
     ("number",): ir.ANY_NUMBER,
-    ("boolean",): ir.choice(ir.JsonConstant(True), ir.JsonConstant(False)),
+    ("boolean",): ir.ANY_BOOLEAN,
 }
 
 

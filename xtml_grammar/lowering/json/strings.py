@@ -54,6 +54,8 @@ def lower_string(
 ) -> tuple[ir.Text, list[Loss]]:
     """`length_limits` has the most that `minLength` and `maxLength` may ask an engine to count."""
     least, most, losses = string.least, string.most, []
+    if not least and most is None:
+        return lower_leaf(string, encoding), []
 
     def is_over(keyword: str, bound: int) -> bool:
         limit = length_limits.get(keyword, bound)

@@ -30,6 +30,7 @@ _TYPE_NAMES: dict[type, str] = {
     ir.JsonObject: "object",
     ir.JsonArray: "array",
 }
+_PLAIN_VALUES = {ir.ANY_STRING, ir.ANY_INTEGER, ir.ANY_NUMBER, ir.ANY_BOOLEAN}
 _QUOTE = ir.literal('"')
 
 
@@ -217,9 +218,19 @@ class _ArgumentWriter:
 
     def after_key(self, value: ir.Node) -> ir.Node:
         """The rest of an argument: the type attribute, tied to a value of that type."""
-        if value not in self._typed:
-            self._typed[value] = self._tagged(ir.choice(*self._typed_bodies(value)))
+        if value in _PLAIN_VALUES:
+            typed, parts = _plain_argument(self._json.style, value)
+            for part in parts if value not in self._typed else ():
+                self._json.ledger.mark(
+                    part, self._json.ledger.sites_of(value, value is ir.ANY_STRING)
+                )
+            self._typed[value] = typed
+        elif value not in self._typed:
+            self._typed[value] = self.typed(value)
         return self._typed[value]
+
+    def typed(self, value: ir.Node) -> ir.Node:
+        return self._tagged(ir.choice(*self._typed_bodies(value)))
 
     def _tagged(self, typed_body: ir.Node) -> ir.Node:
         envelope = self._envelope
@@ -247,3 +258,11 @@ class _ArgumentWriter:
             self._json.ledger.lose(sites, spells_marker(keyword))
             return ir.NOTHING
         return ir.Segment(text) if as_ids and text else ir.literal(text)
+
+
+@bounded(64)
+def _plain_argument(style: Style, value: ir.Node) -> tuple[ir.Node, tuple[ir.Node, ...]]:
+    """Most arguments have only a type, and are the same in every tool. Also gives their leaves."""
+    ledger = Ledger({}, Budget(limits.MAX_SCHEMA_STEPS))
+    typed = _ArgumentWriter(_JsonWriter(style, ledger, False), False).typed(value)
+    return typed, tuple(ledger.sites)
