@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.compiler.envelope import Envelope
+from xtml_grammar.compiler.envelope import BLANK_TEXT, SOME_TEXT, Envelope
 from xtml_grammar.compiler.schemas import CompiledSchema
 from xtml_grammar.format.definition import Markers
 from xtml_grammar.lowering.json.writing import by_type
@@ -48,6 +48,10 @@ _ANY_VALUE = {
     "<any JSON object>",
     '"[" list(<any JSON>*) "]"',
 }
+_RESPONSES: dict[ir.Node, Expression] = {
+    SOME_TEXT: Prose("text that is not blank"),
+    BLANK_TEXT: Prose("only whitespace"),
+}
 _PLAIN_NAME = re.compile(r"[\w/.-]+")
 
 
@@ -60,7 +64,6 @@ class TurnGrammar(NamedTuple):
     # Those that concern no schema's keyword, such as a tool that can't be called.
     notes: Sequence[Relaxation]
     numbers_calls: bool
-    any_json: object = None
 
 
 def outline(turn: TurnGrammar) -> list[Section]:
@@ -111,6 +114,8 @@ class _TurnReader(Reader):
         if self._is_call(node):
             self.has_calls = True
             return Name(_ANY_CALL)
+        if node in _RESPONSES:
+            return _RESPONSES[node]
         if node in self._bodies:
             spelling = self._bodies[node]
             return Symbol(f"({spelling})" if " " in spelling else spelling)

@@ -59,8 +59,9 @@ def has_number(node: ir.JsonNumber, budget: Budget) -> bool:
     """Whether some number of a range can be written. A short example nearly always shows that."""
     shape = node.shapes[0]
     ends = [end for end in _closed_bounds(shape) if end is not None]
-    near = (n for end in ends for n in (end, math.ceil(end), math.floor(end)))
-    for example in (0, *near, Fraction(sum(ends), 2)):
+    examples: list[Rational] = [0, *ends, *map(math.ceil, ends), *map(math.floor, ends)]
+    examples.append(Fraction(sum(ends), 2))
+    for example in examples:
         if abs(example) < 10**9 and 10**5 % example.denominator == 0 and holds(shape, example):
             return True
     language = number_language(node, budget)[0]

@@ -254,7 +254,8 @@ class _ArgumentWriter:
         return ir.choice(*bodies)
 
     def _constant(self, text: str, as_ids: bool, keyword: str, sites: list[Site]) -> ir.Node:
-        if not (self._json.style.spelled and as_ids) and self._envelope.spells_marker(text):
+        # Unless `spelled`, the compiler has left out each constant that spells a marker.
+        if self._json.style.spelled and not as_ids and self._envelope.spells_marker(text):
             self._json.ledger.lose(sites, spells_marker(keyword))
             return ir.NOTHING
         return ir.Segment(text) if as_ids and text else ir.literal(text)
