@@ -1,12 +1,15 @@
-"""What our Python costs: agent loops, start-up, hostile requests, and the other engines."""
+"""What our Python costs: agent loops, start-up, logs, hostile requests, and the other engines."""
 
 from __future__ import annotations
 
+import json
 import random
 import resource
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
@@ -14,9 +17,9 @@ from benchmarks.grammars import calling, new_compiler
 from benchmarks.harness import Table, fresh, seconds
 from tests.compiler.hostile import EXPLOSIVE, LARGE
 from tests.data import ROOT, k3_tokenizer, real_tools
-from tests.turns import STRING, call, ids, members, tool, turn
-from xtml_grammar import XtmlError, compile_request
-from xtml_grammar.backends import llguidance, outlines
+from tests.turns import STRING, call, ids, members, text, tool, turn
+from xtml_grammar import XtmlError, compile_request, validate_log
+from xtml_grammar.backends import llguidance, outlines, sampling
 
 
 def _draw(count: int, seed: int = 0) -> dict[str, Any]:
@@ -73,17 +76,38 @@ def start_up() -> list[Table]:
     return [table]
 
 
+def logs(count: int = 100_000) -> list[Table]:
+    """Two providers answer the same requests, each with ten tools."""
+    tools = [tool("note", members(text=STRING)), *_draw(9)["tools"]]
+    output = text(turn(call("note", {"text": "Read the logs."}), think="Two tests fail. " * 30))
+
+    def measure(by: str | None) -> list[str]:
+        before, spent = _megabytes(), seconds(lambda: validate_log(path, by=by))
+        return [f"{count / spent:,.0f}", f"{_megabytes() - before:.0f}"]
+
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "log.jsonl")).open("w") as file:
+            for number in range(count):
+                messages = [{"role": "user", "content": f"Why does test {number // 2} fail? " * 9}]
+                record = {"request": {"messages": messages, "tools": tools}, "output": output}
+                print(json.dumps(record | {"provider": "ab"[number % 2]}), file=file)
+        table: Table = [[f"{count:,} records on one core", "records a second", "memory, MB"]]
+        for label, by in (("one group", None), ("two groups, paired", "provider")):
+            table.append([label, *fresh(measure, by)])
+    return [table]
+
+
 def limits() -> list[Table]:
     tokenizer, compiler = k3_tokenizer(), new_compiler()
 
     def measure(make: Any) -> tuple[float, float, float]:
         request, before, start = make(), _megabytes(), time.perf_counter()
         try:
-            text = compile_request(request, tokenizer=tokenizer).emit("ebnf")
+            ebnf = compile_request(request, tokenizer=tokenizer).emit("ebnf")
         except XtmlError:
             return time.perf_counter() - start, _megabytes() - before, 0
         ours = time.perf_counter() - start, _megabytes() - before
-        return *ours, seconds(lambda: compiler.compile_grammar(text))
+        return *ours, seconds(lambda: compiler.compile_grammar(ebnf))
 
     table: Table = [["worst of", "ours, s", "ours, MB", "then xgrammar, s"]]
     for label, requests in (("large", LARGE), ("explosive", EXPLOSIVE)):
@@ -104,7 +128,7 @@ def engines() -> list[Table]:
     def on_llguidance(request: dict[str, Any]) -> tuple[float, float, float]:
         request["tools"][0] = tool("note", members(text=STRING))
         start = time.perf_counter()
-        cursor = llguidance.Cursor(request, tokenizer)
+        cursor = sampling.cursor("llguidance", request, tokenizer)
         cursor.bitmask()
         first = time.perf_counter() - start
         steps = [seconds(lambda t=t: (cursor.bitmask(), cursor.accept(t))) for t in tokens]

@@ -76,6 +76,20 @@ def test_a_killed_worker(running):
     assert running.returncode == 2 and "was killed" in error and "Traceback" not in error
 
 
+def test_a_script_needs_no_main_guard_to_use_workers(log, tmp_path):
+    log.write_text(LINE * 4500)
+    # The second log has rows that no other process can unpickle.
+    (script := tmp_path / "script.py").write_text(f"""
+import json, xtml_grammar
+class Row(dict): pass
+logs = {{"file": {str(log)!r}, "rows": [Row(json.loads({LINE!r}))] * 9}}
+print(xtml_grammar.validate_log(logs, jobs=2).summary)
+""")
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=variables)
+    assert (done.stdout, done.stderr) == ("4,509 lines: 0 valid, 4,509 invalid, 0 unusable\n", "")
+
+
 def test_workers_end_with_their_parent(running):
     running.kill()
     # The pipes close only when every process that holds them has ended.

@@ -42,7 +42,7 @@ def test_rates_by_turn_call_tool_and_cause():
     assert counts(data["causes"]) == dict.fromkeys(causes, (1, 4))
     frame = pandas.DataFrame(report.rows())
     assert frame[frame.measure == "cause"].rate.sum() == 3 / 4
-    assert "25.0% (4.6–69.9)  1 of 4" in str(report)
+    assert re.search(r"valid turns +25.0% +4.6–69.9 +1 of 4", str(report))
 
 
 @pytest.mark.parametrize(

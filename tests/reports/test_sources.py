@@ -9,9 +9,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from tests.reports.traffic import as_csv
 from tests.turns import TOOLS, call, chat, text, turn
 from xtml_grammar import XtmlError, validate_log
-from xtml_grammar.reports import sources
+from xtml_grammar.reports import arrays, sources
 
 REQUEST = chat(tools=TOOLS)
 OUTPUTS = [turn(call("find", {"query": '"}], {é\\'})), turn(call("find")), turn(call("drop"))]
@@ -42,6 +43,8 @@ WRITERS = {
     "nan.json.gz": lambda rows: gzip.compress(
         json.dumps([row | {"score": float("nan")} for row in rows]).encode()
     ),
+    "log.csv": lambda rows: as_csv(rows).encode(),
+    "log.tsv.gz": lambda rows: gzip.compress(as_csv(rows, delimiter="\t").encode()),
     "structs.parquet": parquet,
     "texts.parquet": lambda rows: parquet(
         [r | {"request": json.dumps(r["request"])} for r in rows]
@@ -52,15 +55,33 @@ WRITERS = {
 @pytest.mark.parametrize("chunk", [7, 256_000])
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_form_gives_the_same_rates(name, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(arrays, "_CHUNK_BYTES", chunk)
     (path := tmp_path / name).write_bytes(WRITERS[name](RECORDS))
     report = validate_log(path)
     assert report.total.turns == (10, 30)
     assert report.as_dict() == validate_log(RECORDS).as_dict()
-    assert report.total.examples["undeclared_tool"][0].place == {"line": 3, "id": 2}
+    place = {"line": 4, "id": "2"} if "sv" in name else {"line": 3, "id": 2}
+    assert report.total.examples["undeclared_tool"][0].place == place
 
 
-@pytest.mark.parametrize("name", ["log.jsonl", "log.json", "texts.parquet"])
+def test_an_array_is_cut_where_its_elements_end(tmp_path, monkeypatch):
+    rng = random.Random(0)
+
+    def value(depth):
+        if not depth or rng.random() < 0.2:
+            return rng.choice([12345, 1.5e30, None, "é", '}, {"id": 1}]', "\\", float("inf")])
+        items = [value(depth - 1) for _ in range(rng.randrange(3))]
+        return {"id": items} if rng.random() < 0.8 else items
+
+    for _ in range(200):
+        monkeypatch.setattr(arrays, "_CHUNK_BYTES", rng.choice([4, 9, 1000]))
+        elements = [value(3) for _ in range(rng.randrange(6))]
+        written = json.dumps(elements, indent=rng.choice([None, 1]), ensure_ascii=False)
+        (path := tmp_path / "log.json").write_text(written, "utf-8")
+        assert [json.loads(row.entry) for row in sources.read_rows(str(path))] == elements
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.json", "log.csv", "texts.parquet"])
 def test_rows_stream(name, tmp_path):
     (path := tmp_path / name).write_bytes(WRITERS[name](RECORDS * 400))
     tracemalloc.start()
@@ -100,7 +121,7 @@ def answered(n):
     return {"id": f"batch_{n}", "custom_id": f"r{n}", "response": response, "error": None}
 
 
-@pytest.mark.parametrize("name", ["log.jsonl", "nan.json.gz", "structs.parquet"])
+@pytest.mark.parametrize("name", ["log.jsonl", "nan.json.gz", "log.csv", "structs.parquet"])
 def test_a_batch_is_joined_in_any_order(name, tmp_path):
     results = [answered(n) for n in range(20)]
     random.Random(0).shuffle(results)
@@ -111,7 +132,7 @@ def test_a_batch_is_joined_in_any_order(name, tmp_path):
     (output := tmp_path / "out.jsonl").write_bytes(lines(results))
     report = validate_log(output, requests=inputs, by="model")
     assert [group.turns for group in report.compared.values()] == [(10, 10), (10, 10)]
-    assert report.unanswered == 3
+    assert (report.unanswered, report.total.failures) == (3, (2, 22))
     errors = {error["custom_id"]: error["error"] for error in report.errors}
     assert "Slow down." in errors["r20"] and "Expired." in errors["r21"]
     assert "is not in" in errors["r99"]

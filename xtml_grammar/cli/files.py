@@ -55,12 +55,12 @@ def read_output(path: str) -> Any:
 def convert_lines(path: str, convert: Callable[[bytes], dict[str, Any]]) -> int:
     """Print a JSON line for each row. One that fails leaves an `error`, and the run goes on."""
     status = VALID
-    for number, entry, _, _ in read_rows(path):
+    for row in read_rows(path):
         try:
-            result = convert(entry if isinstance(entry, bytes) else jsontext.freeze(entry, "row"))
+            result = convert(row.as_text())
         except XtmlError as error:
-            warn(f"line {number}: {error}")
-            result, status = {"line": number, "error": str(error)}, UNUSABLE
+            warn(f"line {row.number}: {error}")
+            result, status = {"line": row.number, "error": str(error)}, UNUSABLE
         show_json(result)
     return status
 

@@ -12,16 +12,16 @@ from typing import IO
 
 from xtml_grammar.cli.files import INVALID, UNUSABLE, VALID, show, show_json, warn
 from xtml_grammar.errors import XtmlError
-from xtml_grammar.reports.logs import Logs
+from xtml_grammar.reports.rates import percent
+from xtml_grammar.reports.report import Report
 from xtml_grammar.reports.validation import Finding, Run
 from xtml_grammar.validator.batch import BatchValidator
 
 
 def validate_logs(validator: BatchValidator, arguments: Namespace) -> int:
-    logs = Logs({path: path for path in arguments.outputs}, arguments.requests, arguments.by)
-    several = len(logs.sources) > 1
-    run = Run(validator, arguments.by, several, arguments.show, bool(arguments.report))
-    report, shown = run.new_report(logs), 0
+    sources = {path: path for path in arguments.outputs}
+    run = Run(sources, validator, arguments.requests, arguments.by, arguments.baseline)
+    report, shown = run.report, 0
     _check_paths(arguments)
     with ExitStack() as stack:
         # Both are opened first, so that a wrong path does not cost a whole run.
@@ -29,36 +29,61 @@ def validate_logs(validator: BatchValidator, arguments: Namespace) -> int:
             stack.enter_context(_writer(path)) if path else None
             for path in (arguments.report, arguments.html)
         )
-        with _progress() as advance, closing(run.results(logs, report, arguments.jobs)) as results:
+        results = run.results(arguments.jobs, arguments.show, bool(arguments.report))
+        with _progress() as advance, closing(results):
             for result in results:
                 for finding in result.findings:
-                    shown += not finding.error
-                    if finding.error or shown <= arguments.show:
+                    shown += finding.status != "unusable"
+                    if finding.status == "unusable" or shown <= arguments.show:
                         _warn_of(finding)
                     if write_entry:
                         write_entry(_entry(finding))
                 advance(result.share, report.total.lines.total())
         if write_page:
             write_page(report.to_html())
-    lines = report.total.lines
-    if lines.total() and arguments.json:
+    if report.total.lines.total() and arguments.json:
         show_json(report.as_dict(), indent=2)
-    elif lines.total():
+        if report.advice:
+            warn(report.advice)
+    elif report.total.lines.total():
         show(str(report))
-    run.raise_if_incomplete(logs, report)
-    return UNUSABLE if lines["unusable"] else INVALID if lines["invalid"] else VALID
+    run.raise_if_incomplete()
+    return _exit_code(report, arguments.fail_under)
+
+
+def _exit_code(report: Report, least: float | None) -> int:
+    lines = report.total.lines
+    if not report.total.failures.total and not lines["unusable"]:
+        raise XtmlError(report.title, "has no request to a model")
+    is_bad = lines["invalid"] or lines["failed"] if least is None else _falls_short(report, least)
+    return UNUSABLE if lines["unusable"] else INVALID if is_bad else VALID
+
+
+def _falls_short(report: Report, least: float) -> bool:
+    """A request that failed or has no result counts as an invalid turn, or failing would pay."""
+    checks = [(name, tally, 0) for name, tally in report.compared.items()]
+    if report.unanswered:
+        checks.append(("the batch", report.total, report.unanswered))
+    is_short = False
+    for name, tally, unanswered in checks:
+        valid, total = tally.turns.hits, tally.turn_count + tally.lines["failed"] + unanswered
+        if total and valid / total < least:
+            rate = f"{valid:,} of {total:,} answered validly ({percent(valid / total)}%)"
+            warn(f"{name}: {rate}, which is under {100 * least:g}%")
+            is_short = True
+    return is_short
 
 
 def _warn_of(finding: Finding) -> None:
     file = f"{finding.place['file']}, " if "file" in finding.place else ""
-    for text in [finding.error] if finding.error else finding.shown:
+    for text in finding.shown:
         warn(f"{file}line {finding.place['line']}: {text}")
 
 
 def _entry(finding: Finding) -> str:
+    entry = {"status": finding.status, "error": finding.error, "cause": finding.cause}
     problems = [problem._asdict() for problem in finding.problems]
-    entry = finding.place | {"error": finding.error, "cause": finding.cause, "problems": problems}
-    return json.dumps(entry, default=str) + "\n"
+    return json.dumps(finding.place | entry | {"problems": problems}, default=str) + "\n"
 
 
 def _check_paths(arguments: Namespace) -> None:
@@ -112,7 +137,6 @@ def _progress() -> Iterator[Callable[[float, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    # Without its refresh thread, the bar is safe to have around when workers fork.
     with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("validating", total=1)
         yield lambda share, lines: bar.update(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from typing import Any
 
 from xtml_grammar.cli.files import (
@@ -21,9 +22,10 @@ from xtml_grammar.errors import SetupError, XtmlError
 from xtml_grammar.parser import Turn, parse_choices, parse_transcript
 from xtml_grammar.reports.logs import Logs
 from xtml_grammar.reports.sources import is_json
-from xtml_grammar.validator.batch import BatchValidator
+from xtml_grammar.request import FailedRequest
+from xtml_grammar.validator.batch import BatchValidator, Verdict
 from xtml_grammar.validator.judgement import all_problems
-from xtml_grammar.validator.records import Record, as_record
+from xtml_grammar.validator.records import Record
 from xtml_grammar.validator.rules import DEFAULTS
 
 _OUTPUT_HELP = "text; ids or a reply in a .json file; or a log; - is standard input"
@@ -40,17 +42,29 @@ def declare_validate(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add = parser.add_argument_group("logs").add_argument
     add("--by", metavar="FIELD", help="compare the values of a field, such as model or meta.step")
+    add("--baseline", metavar="GROUP", help="the group to compare the others with")
+    add("--fail-under", type=_rate, metavar="RATE", help="exit 1 only if a group is below, as 95%%")
     add("--html", metavar="FILE", help="write a page with charts and examples")
     add("--report", metavar="FILE", help="write every faulty line here, as JSON Lines")
-    add("--show", type=count, default=20, metavar="N", help="invalid lines to show (default: 20)")
+    add("--show", type=count, default=20, metavar="N", help="faulty lines to show (default: 20)")
     add("--jobs", type=count, default=0, metavar="N", help="processes (default: all cores)")
     add_option_flags(parser, DEFAULTS)
+
+
+def _rate(text: str) -> float:
+    with suppress(ValueError):
+        rate = float(text.removesuffix("%") + "e-2" if text.endswith("%") else text)
+        if 0 <= rate <= 1:
+            return rate
+    raise ArgumentTypeError("must be a share such as 0.95, or a percentage such as 95%")
 
 
 def _add_shared_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--request", metavar="FILE", help="the request, for outputs that come without one")
     add("--requests", metavar="FILE", help="a batch's input, to join with its output on custom_id")
+    add("--request-field", metavar="PATH", help="where a record has its request, as in data.input")
+    add("--output-field", metavar="PATH", help="where a record has its output")
     add("--transcript", action="store_true", help="outputs are whole transcripts")
     add("--lines", action="store_true", help="read JSON Lines, whatever the name")
     add_format_flags(parser)
@@ -68,30 +82,40 @@ def _validator(arguments: Namespace) -> BatchValidator:
         arguments.definition,
         arguments.profile,
         transcripts=arguments.transcript,
+        request_field=arguments.request_field,
+        output_field=arguments.output_field,
         **given_options(arguments),
     )
     _ = validator.loaded  # a fault in what all lines share ends the run before it starts
     return validator
 
 
+def _is_log(path: str, arguments: Namespace) -> bool:
+    return bool(arguments.lines or arguments.requests) or is_log(path, bool(arguments.output_field))
+
+
+def _only_record(path: str, validator: BatchValidator) -> Record:
+    return validator.loaded.reader.of_file(read_output(path), validator.loaded.request)
+
+
 def run_parse(arguments: Namespace) -> int:
-    validator = _validator(arguments)
-    request = validator.loaded.request
-    if not (arguments.lines or arguments.requests or is_log(arguments.output)):
-        result, status = _parsed(as_record(read_output(arguments.output), request), validator)
+    validator, path = _validator(arguments), arguments.output
+    if not _is_log(path, arguments):
+        result, status = _parsed(_only_record(path, validator), validator)
         show_json(result, indent=2)
         return status
-    logs, worst = Logs({arguments.output: arguments.output}, arguments.requests), VALID
+    _, _, request, reader = validator.loaded
+    logs, worst = Logs({path: path}, reader, arguments.requests), VALID
     for line in (line for batch in logs.batches() for line in batch.lines):
         ids: dict[str, Any] = {}
         try:
-            _, record = line.read(request, ids)
-            if isinstance(record, XtmlError):
-                raise record
-            result, status = _parsed(record, validator)
-        except XtmlError as error:
-            warn(f"line {line.number}: {error}")
-            result, status = {"line": line.number, "error": str(error)}, UNUSABLE
+            result, status = _parsed(line.read(reader, request, ids, []), validator)
+        except (XtmlError, RecursionError) as error:
+            verdict = Verdict.of_error(error)
+            if verdict.status == "skipped":
+                continue
+            warn(f"line {line.number}: {verdict.error}")
+            result, status = {"line": line.number, "error": verdict.error}, UNUSABLE
         show_json(ids | result)
         worst = max(worst, status)
     if logs.read_error:
@@ -104,7 +128,9 @@ def _parsed(record: Record, validator: BatchValidator) -> tuple[dict[str, Any], 
         problems = [problem._asdict() for problem in turn.problems]
         return {"message": turn.message, "finish_reason": turn.finish_reason, "problems": problems}
 
-    format, tokenizer, _ = validator.loaded
+    if record.failure or record.is_conversation:
+        raise record.failure or XtmlError("line", "has neither `output` nor `response`")
+    format, tokenizer, _, _ = validator.loaded
     if validator.transcripts:
         whole = parse_transcript(record.output, tokenizer=tokenizer, format=format)
         result = {**whole.request, "problems": [problem._asdict() for problem in whole.problems]}
@@ -116,17 +142,24 @@ def _parsed(record: Record, validator: BatchValidator) -> tuple[dict[str, Any], 
 
 def run_validate(arguments: Namespace) -> int:
     validator, paths = _validator(arguments), arguments.outputs
-    if arguments.lines or arguments.requests or all(map(is_log, paths)):
+    single = next((path for path in paths if not _is_log(path, arguments)), None)
+    if single is None:
         from xtml_grammar.cli.logs import validate_logs
 
         return validate_logs(validator, arguments)
     if len(paths) > 1:
         reason = "is no log, and only logs can be compared; --lines reads any file as one"
-        raise XtmlError(next(path for path in paths if not is_log(path)), reason)
-    for flag in ("by", "html", "report"):
-        if getattr(arguments, flag):
+        raise XtmlError(single, reason)
+    for flag in ("by", "baseline", "fail-under", "html", "report"):
+        if getattr(arguments, flag.replace("-", "_")) is not None:
             raise SetupError(f"--{flag}", "needs a log; --lines reads any file as one")
-    judgements = validator.judge(as_record(read_output(paths[0]), validator.loaded.request))
+    try:
+        record = _only_record(single, validator)
+        judgements = validator.judge(record, validator.request_of(record))
+    except (FailedRequest, RecursionError) as error:
+        verdict = Verdict.of_error(error)
+        warn(f"{single}: {verdict.error}")
+        return INVALID if verdict.status == "failed" else UNUSABLE
     problems = all_problems(judgements)
     if arguments.json:
         show_json({"valid": not problems, "problems": [p._asdict() for p in problems]}, indent=2)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import msgspec
+
+from xtml_grammar import jsontext
 from xtml_grammar.errors import SetupError, XtmlError, brief
 from xtml_grammar.reports.sources import Row, read_rows
 from xtml_grammar.validator.batch import plain_cell
-from xtml_grammar.validator.records import (
-    COLUMNS,
-    ID_FIELDS,
-    Record,
-    batch_request,
-    read_fields,
-    read_record,
-)
+from xtml_grammar.validator.paths import decoded
+from xtml_grammar.validator.records import ID_FIELDS, Record, RecordReader, batch_request
 
 _BATCH_BYTES, _BATCH_ROWS = 2_000_000, 2000
 
@@ -25,31 +23,26 @@ _BATCH_BYTES, _BATCH_ROWS = 2_000_000, 2000
 class Line(NamedTuple):
     number: int
     entry: Any
-    # The fields that are needed of it.
-    columns: tuple[str, ...]
     # Its line of a batch's input file, or why it has none.
     joined: bytes | XtmlError | None = None
 
-    def read(self, request: Any, place: dict[str, Any]) -> tuple[list[Any], Record | XtmlError]:
-        """The objects that hold its fields, and its record. Its ids are added to `place`."""
-        holders: list[Any] = []
-        try:
-            if not isinstance(self.entry, (bytes, str, Mapping)):
-                raise XtmlError("line", f"must be text or a record, not {brief(self.entry)}")
-            holders.append(fields := read_fields(self.entry, self.columns))
-            for name in ID_FIELDS:
-                if fields.get(name) is not None:
-                    place[name] = fields[name]
-            if isinstance(self.joined, XtmlError):
-                return holders, self.joined
-            if self.joined:
-                holders.append(asked := read_fields(self.joined, self.columns))
-                request = batch_request(asked)
-            holders.append(fields.get("request") or request)
-            record = read_record(fields, request)
-        except XtmlError as error:
-            return holders, error
-        return [*holders, *record], record
+    def read(
+        self, reader: RecordReader, request: Any, place: dict[str, Any], holders: list[Any]
+    ) -> Record:
+        """Even if it fails, it adds the record's ids to `place`, and its objects to `holders`."""
+        holders.append(fields := reader.fields(self.entry))
+        for name in ID_FIELDS:
+            if (value := fields.get(name)) is not None:
+                place[name] = brief(value) if isinstance(value, list) else value
+        if isinstance(self.joined, XtmlError):
+            raise self.joined
+        if self.joined:
+            holders.append(asked := reader.fields(self.joined))
+            request = decoded(batch_request(asked))
+        holders.append(fields.get("request") or request)
+        record = reader.record(fields, request)
+        holders += record[:2]
+        return record
 
 
 class Batch(NamedTuple):
@@ -64,12 +57,11 @@ class Logs:
     """`sources` maps each log's name to its path, or to its records."""
 
     def __init__(
-        self, sources: Mapping[str, Any], requests: str | None = None, column: str | None = None
+        self, sources: Mapping[str, Any], reader: RecordReader, requests: str | None = None
     ) -> None:
-        self.sources = sources
-        self._requests = requests
-        self._columns = (*COLUMNS, column, column.split(".")[0]) if column else COLUMNS
-        self.unanswered = 0
+        self.sources, self._reader, self._requests = sources, reader, requests
+        # For each log, how many requests in a batch's input have no result in it.
+        self.unanswered: dict[str, int] = {}
         # Why a file could not be read to its end. What was read of it still counts.
         self.read_error: XtmlError | None = None
 
@@ -77,31 +69,27 @@ class Logs:
         with ExitStack() as stack:
             inputs = None
             if self._requests:
-                from xtml_grammar.reports.joining import BatchInput
-
-                inputs = BatchInput(self._requests, stack)
+                inputs = _BatchInput(self._requests, stack.enter_context(tempfile.TemporaryFile()))
             for done, (name, source) in enumerate(self.sources.items()):
                 lines, size = [], 0
                 for number, entry, entry_size, share in self._rows(name, source):
-                    joined: bytes | XtmlError | None
-                    try:
-                        joined = inputs.find(entry) if inputs else None
-                        size += entry_size + len(joined or b"")
-                    except XtmlError as error:
-                        joined, size = error, size + entry_size
-                    lines.append(Line(number, entry, self._columns, joined))
+                    joined = inputs.find(entry) if inputs else None
+                    size += entry_size + (len(joined) if isinstance(joined, bytes) else 0)
+                    lines.append(Line(number, entry, joined))
                     if size >= _BATCH_BYTES or len(lines) == _BATCH_ROWS:
                         yield Batch(name, lines, (done + share) / len(self.sources))
                         lines, size = [], 0
                 if lines:
                     yield Batch(name, lines, (done + 1) / len(self.sources))
-            self.unanswered = inputs.count_unanswered() if inputs else 0
+                if inputs:
+                    self.unanswered[name] = inputs.take_unanswered()
 
     def _rows(self, name: str, source: Any) -> Iterator[Row]:
         is_path = isinstance(source, str | os.PathLike)
+        rows = read_rows(os.fspath(source), self._reader.needed) if is_path else _given(source)
         row = None
         try:
-            for row in read_rows(os.fspath(source), self._columns) if is_path else _given(source):
+            for row in rows:
                 yield row
             if row is None:
                 raise XtmlError(name, "has no lines")
@@ -120,3 +108,58 @@ def _given(records: Any) -> Iterator[Row]:
     for number, entry in enumerate(records, 1):
         if not isinstance(entry, str | bytes) or entry.strip():
             yield Row(number, entry, 0, 0.0)
+
+
+class _BatchInput:
+    """Finds the request for each result of a provider's batch, since results come in any order.
+
+    The requests are copied to a temporary file. Memory holds only each one's id and place.
+    """
+
+    def __init__(self, path: str, copy: IO[bytes]) -> None:
+        self._path, self._copy = path, copy
+        self._places: dict[str, tuple[int, int]] = {}
+        self._answered: set[str] = set()
+        end = 0
+        for row in read_rows(path):
+            try:
+                if (key := _custom_id(row.entry)) in self._places:
+                    raise XtmlError("line", "repeats a custom_id")
+                size = copy.write(row.as_text())
+            except XtmlError as error:
+                raise XtmlError(path, f"line {row.number} {error.reason}") from None
+            self._places[key], end = (end, size), end + size
+
+    def find(self, result: Any) -> bytes | XtmlError:
+        """The input line for a result, or why there is none."""
+        try:
+            key = _custom_id(result)
+        except XtmlError as error:
+            return error
+        if key not in self._places:
+            return XtmlError("custom_id", f"{key[:80]} is not in {brief(self._path)}")
+        self._answered.add(key)
+        start, size = self._places[key]
+        self._copy.seek(start)
+        return self._copy.read(size)
+
+    def take_unanswered(self) -> int:
+        """How many requests no result has asked for since the last call."""
+        count, self._answered = len(self._places) - len(self._answered), set()
+        return count
+
+
+class _Keyed(msgspec.Struct):
+    custom_id: Any = None
+
+
+def _custom_id(entry: Any) -> str:
+    if isinstance(entry, str | bytes):
+        try:
+            entry = {"custom_id": msgspec.json.decode(entry, type=_Keyed).custom_id}
+        except (ValueError, RecursionError):
+            entry = jsontext.read_line(entry)
+    found = entry.get("custom_id") if isinstance(entry, dict) else None
+    if not isinstance(found, str | int | float):
+        raise XtmlError("line", "has no custom_id, which joins a request and its result")
+    return repr(found)

@@ -7,14 +7,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from itertools import chain, islice, zip_longest
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from xtml_grammar.reports.rates import Rate, difference_text, rate_text
+from xtml_grammar.reports.rates import Rate, rate_text
+from xtml_grammar.reports.summary import MEASURES, PAIRS_NOTE, REAL, Summary, pairs_table
 from xtml_grammar.reports.tally import Example, Tally
 from xtml_grammar.study.markup import Html, element, page, table
-
-if TYPE_CHECKING:
-    from xtml_grammar.reports.report import Report
 
 _MOST_GROUPS, _MOST_CARDS, _COLOURS = 24, 6, 6
 _FIRST_TOOL_BARS, _MOST_TOOLS, _MOST_EXAMPLES = 18, 200, 4
@@ -30,7 +28,7 @@ class _Bar(NamedTuple):
     note: str = ""
 
 
-def document(report: Report) -> str:
+def document(report: Summary) -> str:
     head = element(
         "head",
         Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
@@ -42,15 +40,17 @@ def document(report: Report) -> str:
     return f"<!doctype html>\n{element('html', head, body, lang='en')}\n"
 
 
-def fragment(report: Report, title: str = "") -> str:
+def fragment(report: Summary, title: str = "") -> str:
     sheet = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     content = element("div", title, _note(report.summary), *_sections(report), kind="report")
     return page(Html(f"<style>{sheet}</style>"), content)
 
 
-def _sections(report: Report) -> Iterator[Html]:
+def _sections(report: Summary) -> Iterator[Html]:
     groups = dict(islice(report.compared.items(), _MOST_GROUPS))
-    if report.total.turn_count:
+    if report.advice:
+        yield element("p", report.advice)
+    if report.total.failures.total:
         yield from _overview(report)
     if len(groups) < len(report.compared):
         yield _note(f"The charts below show the first {len(groups)} of {len(report.compared):,}.")
@@ -70,14 +70,14 @@ def _sections(report: Report) -> Iterator[Html]:
         yield element("h2", "Examples")
         yield from (_examples(report, code, not n) for n, code in enumerate(report.causes))
     if report.errors:
-        yield element("h2", "Unusable lines")
-        count = report.total.lines["unusable"]
+        yield element("h2", "Failed and unusable lines")
+        count = report.total.lines["failed"] + report.total.lines["unusable"]
         first = f" These are the first {len(report.errors)}." * (count > len(report.errors))
-        yield _note(f"They could not be checked, and are in no rate.{first}")
+        yield _note(f"They have no turn to check. An unusable line is in no rate.{first}")
         yield table(("where", "why"), ((_place(error), error["error"]) for error in report.errors))
 
 
-def _tools(report: Report, groups: Mapping[str, Tally]) -> Iterator[Html]:
+def _tools(report: Summary, groups: Mapping[str, Tally]) -> Iterator[Html]:
     def chart(names: list[str]) -> Html:
         rows = [(name, _tool_bars(groups, name)) for name in names]
         return _chart(report, "tool", "calls", rows, "commonest problem", 1.0)
@@ -91,35 +91,36 @@ def _tools(report: Report, groups: Mapping[str, Tally]) -> Iterator[Html]:
         yield element("details", element("summary", f"{len(rest):,} more{of_all}"), chart(rest))
 
 
-def _overview(report: Report) -> Iterator[Html]:
-    groups = report.compared
-    first = next(iter(groups))
-    changes = {name: difference_text(found) for name, found in report.differences().items()}
-    entries = [(n, name, t, changes.get(name, "")) for n, (name, t) in enumerate(groups.items())]
+def _overview(report: Summary) -> Iterator[Html]:
+    for heading, sentences in report.conclusions().items():
+        items = (element("li", s, kind="real" if s.startswith(REAL) else "") for s in sentences)
+        yield element("div", element("h3", heading), element("ul", *items), kind="conclusion")
+    groups = list(enumerate(report.compared.items()))
     if len(groups) <= _MOST_CARDS:
-        cards = (
-            _card(n, name if report.groups else "", tally, change and f"{change} against {first}")
-            for n, name, tally, change in entries
-        )
+        cards = (_card(n, name if report.groups else "", tally) for n, (name, tally) in groups)
         yield element("div", *cards, kind="cards")
     if len(groups) > 1:
-        turns = [_Bar(n, name, tally.turns, change) for n, name, tally, change in entries]
-        calls = [_Bar(n, name, tally.calls) for n, name, tally, _ in entries]
-        yield element("h2", "Valid turns and calls")
-        last = f"against {first}" * (len(groups) > _MOST_CARDS)
-        yield _chart(report, "valid", "count", [("turns", turns), ("calls", calls)], last)
+        rows = [
+            (measure.title, [_Bar(n, name, measure.rate(tally)) for n, (name, tally) in groups])
+            for measure in MEASURES.values()
+        ]
+        yield element("h2", "Rates")
+        yield _chart(report, "share of", "count", rows)
     yield _note("Ranges, and the thin lines in charts, are 95% confidence intervals.")
+    if report.pairings:
+        yield element("h2", "On the same requests")
+        yield _note(PAIRS_NOTE)
+        yield element("div", table(*pairs_table(report)), kind="scrolls")
 
 
-def _card(place: int, name: str, tally: Tally, change: str) -> Html:
+def _card(place: int, name: str, tally: Tally) -> Html:
     def figure(title: str, rate: Rate) -> Html:
         value, interval, counts = rate_text(rate)
-        detail = element("small", f"{interval} · {counts}" if rate.total else "none were made")
-        return element("div", element("b", value), f" valid {title}", detail, kind="figure")
+        detail = element("small", f"{interval} · {counts}" if rate.total else "there were none")
+        return element("div", element("b", value), f" {title}", detail, kind="figure")
 
-    heading = element("h3", name) if name else ""
-    figures = element("div", figure("turns", tally.turns), figure("calls", tally.calls))
-    return element("div", heading, figures, change and _note(change), kind=f"card {_colour(place)}")
+    figures = element("div", *(figure(m.title, m.rate(tally)) for m in MEASURES.values()))
+    return element("div", name and element("h3", name), figures, kind=f"card {_colour(place)}")
 
 
 def _tool_bars(groups: Mapping[str, Tally], name: str) -> list[_Bar]:
@@ -132,7 +133,7 @@ def _tool_bars(groups: Mapping[str, Tally], name: str) -> list[_Bar]:
 
 
 def _chart(
-    report: Report,
+    report: Summary,
     title: str,
     unit: str,
     rows: Sequence[tuple[str, list[_Bar]]],
@@ -180,7 +181,7 @@ def _plot(bar: _Bar, end: float) -> Html:
     return element("div", filled, whisker)
 
 
-def _examples(report: Report, code: str, is_open: bool) -> Html:
+def _examples(report: Summary, code: str, is_open: bool) -> Html:
     # Groups take turns, so that each one has an example before any has two.
     by_group = (
         [(group, example) for example in tally.examples.get(code, ())]

@@ -17,6 +17,10 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
 
 class Rate(NamedTuple):
     hits: int
@@ -45,6 +49,15 @@ class Rate(NamedTuple):
     def as_dict(self) -> dict[str, Any]:
         rate, low, high = self.interval or (None, None, None)
         return {"count": self.hits, "total": self.total, "rate": rate, "low": low, "high": high}
+
+
+def paired_difference(gained: int, lost: int, pairs: int) -> Interval | None:
+    """The difference of two rates on the same requests, with Bonett and Price's interval."""
+    if not pairs:
+        return None
+    up, down = (gained + 1) / (pairs + 2), (lost + 1) / (pairs + 2)
+    half = _Z * sqrt((up + down - (up - down) ** 2) / (pairs + 2))
+    return Interval((gained - lost) / pairs, max(up - down - half, -1), min(up - down + half, 1))
 
 
 def percent(share: float) -> str:

@@ -1,44 +1,61 @@
-"""Streams the rows of a log: JSON Lines, a JSON array or Parquet. `-` is standard input."""
+"""Streams the rows of a log: JSON Lines, a JSON array, CSV or Parquet. `-` is standard input."""
 
 from __future__ import annotations
 
+import csv
 import gzip
-import json
+import io
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
-import msgspec
-
 from xtml_grammar import jsontext
-from xtml_grammar.errors import XtmlError, require
+from xtml_grammar.errors import XtmlError, brief, require
 from xtml_grammar.limits import MAX_LINE_BYTES
+from xtml_grammar.reports.arrays import ArrayReader
 
 _BOM = b"\xef\xbb\xbf"
-_LINE_SUFFIXES = (".jsonl", ".ndjson")
-_BUFFER_BYTES = _CHUNK_BYTES = 256_000
+_LINE_SUFFIXES, _CSV_SUFFIXES = (".jsonl", ".ndjson"), (".csv", ".tsv")
+_BUFFER_BYTES = 256_000
 _PARQUET_BATCH_BYTES, _PARQUET_BATCH_ROWS = 2_000_000, 256
-_BLANKS = re.compile(rb"[ \t\r\n]*")
+# How a file with an array of records begins, and the keys that lead to that array.
+_ARRAYS = {
+    re.compile(rb"\s*\["): (),
+    re.compile(rb'\s*\{\s*"data"\s*:\s*\[\s*\{'): ("data",),
+    re.compile(rb'\s*\{\s*"log"\s*:\s*\{\s*"(version|creator|browser|pages|entries|comment)"'): (
+        "log",
+        "entries",
+    ),
+}
 _RECORD_FIELDS = frozenset(
     {"request", "output", "response", "custom_id", "messages", "choices", "stop_reason"}
 )
 # Tools, messages, choices and a reply's blocks come in arrays too, but are parts of one thing.
 _PART_FIELDS = frozenset({"type", "name", "function", "role", "finish_reason"})
-_VALUE_END = re.compile(r"trailing characters \(byte (\d+)\)")
-_skip_value = msgspec.json.Decoder(msgspec.Raw).decode
+
+# From the names of a table's columns to those that are needed.
+type Needed = Callable[[list[str]], list[str]]
 
 
 class Row(NamedTuple):
     # The line, or the place in an array or a table, from 1.
     number: int
-    # JSON text, or a table's row.
-    entry: bytes | dict[str, Any]
+    # JSON text, a table's row, or why the row can't be read.
+    entry: bytes | dict[str, Any] | XtmlError
     # About its bytes, and the share of the file that is read.
     size: int
     share: float
+
+    def as_text(self) -> bytes:
+        """The row as JSON."""
+        if isinstance(self.entry, XtmlError):
+            raise self.entry
+        return self.entry if isinstance(self.entry, bytes) else jsontext.freeze(self.entry, "line")
 
 
 def _suffix(path: str) -> str:
@@ -49,23 +66,35 @@ def is_json(path: str) -> bool:
     return _suffix(path) == ".json"
 
 
-def is_log(path: str) -> bool:
-    """Whether a file holds many records. The first element of a JSON array tells."""
+def is_log(path: str, has_own_fields: bool = False) -> bool:
+    """Whether a file holds many records. Of a JSON array, the first element tells."""
     if not (is_json(path) and os.path.isfile(path)):
-        return _suffix(path) in (*_LINE_SUFFIXES, ".parquet")
+        return _suffix(path) in (*_LINE_SUFFIXES, *_CSV_SUFFIXES, ".parquet", ".har")
     with opened(path) as (_, content):
+        if (keys := _array_keys(content)) != () or has_own_fields:
+            return keys is not None
         try:
-            _, entry = next(_ArrayReader(path, content).read())
-            first = jsontext.parse(entry)
+            first = jsontext.parse(next(ArrayReader(path, content).read(keys), b"0"))
         except ValueError:
             return False
-    if isinstance(first, dict) and _RECORD_FIELDS.isdisjoint(first):
+    if not isinstance(first, dict):
+        return first is None
+    if _RECORD_FIELDS.isdisjoint(first):
         return _PART_FIELDS.isdisjoint(first)
-    return isinstance(first, dict | None)
+    return not _is_chunk(first)
 
 
-def is_lines(path: str) -> bool:
-    return _suffix(path) in _LINE_SUFFIXES
+def _is_chunk(first: dict[str, Any]) -> bool:
+    """The chunks of one stream have the fields of replies, but are one output."""
+    choices = first.get("choices")
+    if isinstance(choices, list) and all(isinstance(c, dict) and "delta" in c for c in choices):
+        return True
+    return str(first.get("type")).startswith("response.")
+
+
+def _array_keys(content: IO[bytes]) -> tuple[str, ...] | None:
+    start = content.peek(_BUFFER_BYTES).removeprefix(_BOM)  # type: ignore[attr-defined]
+    return next((keys for opening, keys in _ARRAYS.items() if opening.match(start)), None)
 
 
 @contextmanager
@@ -81,23 +110,32 @@ def opened(path: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         raise XtmlError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
-def read_rows(path: str, columns: tuple[str, ...] | None = None) -> Iterator[Row]:
-    """`columns` are those of a Parquet file that are needed; by default, all."""
+def read_rows(path: str, needed: Needed = list) -> Iterator[Row]:
+    suffix = _suffix(path)
     with opened(path) as (stored, content):
-        if _suffix(path) == ".parquet":
-            yield from _parquet_rows(path, stored, columns)
+        entries: Iterator[tuple[int, Any]]
+        if suffix == ".parquet":
+            yield from _parquet_rows(path, stored, needed)
             return
-        size = os.fstat(stored.fileno()).st_size if stored.seekable() else 0
-        share = 0.0
-        start = b"" if is_lines(path) else content.peek(_CHUNK_BYTES)  # type: ignore[attr-defined]
-        is_array = start.removeprefix(_BOM).lstrip().startswith(b"[")
-        entries = _ArrayReader(path, content).read() if is_array else read_lines(content)
+        if suffix in _CSV_SUFFIXES:
+            entries = _csv_rows(path, content)
+        elif suffix not in _LINE_SUFFIXES and (keys := _array_keys(content)) is not None:
+            entries = enumerate(ArrayReader(path, content).read(keys), 1)
+        else:
+            entries = _lines(content)
+        total, share = os.fstat(stored.fileno()).st_size if stored.seekable() else 0, 0.0
         for number, entry in entries:
-            share = stored.tell() / size if size and number % 64 == 0 else share
-            yield Row(number, entry, len(entry), share)
+            share = stored.tell() / total if total and number % 64 == 0 else share
+            yield Row(
+                number, entry, len(entry) if isinstance(entry, bytes) else _size(entry), share
+            )
 
 
-def read_lines(content: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+def _size(row: dict[str, str | None] | XtmlError) -> int:
+    return sum(len(cell or "") for cell in row.values()) if isinstance(row, dict) else 0
+
+
+def _lines(content: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     """Each line that is not blank, with its number."""
     number = 0
     while line := content.readline(MAX_LINE_BYTES + 1):
@@ -110,78 +148,57 @@ def read_lines(content: IO[bytes]) -> Iterator[tuple[int, bytes]]:
             yield number, line
 
 
-class _ArrayReader:
-    """Cuts a JSON array into its elements' texts, and holds little more than one at a time."""
-
-    def __init__(self, path: str, content: IO[bytes]) -> None:
-        self._path, self._content = path, content
-        self._buffer, self._start = content.read(_CHUNK_BYTES).removeprefix(_BOM), 0
-        self._number = 0
-
-    def read(self) -> Iterator[tuple[int, bytes]]:
-        if self._take() != b"[":
-            raise XtmlError(self._path, "is no JSON array")
-        separator = b","
-        while separator == b",":
-            self._number += 1
-            while (length := _value_length(memoryview(self._buffer)[self._start :])) is None:
-                if not self._read_more():
-                    raise XtmlError(self._path, f"record {self._number:,} is cut off or no JSON")
-            yield self._number, self._buffer[self._start : self._start + length]
-            self._start += length
-            separator = self._take()
-        if separator != b"]" or self._take():
-            raise XtmlError(self._path, f"is cut off or no JSON after record {self._number:,}")
-
-    def _take(self) -> bytes:
-        """The next byte that is not blank, or nothing at the file's end."""
-        while True:
-            blanks = _BLANKS.match(self._buffer, self._start)
-            self._start = blanks.end() if blanks else self._start
-            if self._start < len(self._buffer):
-                self._start += 1
-                return self._buffer[self._start - 1 : self._start]
-            if not self._read_more():
-                return b""
-
-    def _read_more(self) -> bool:
-        rest = self._buffer[self._start :]
-        if len(rest) > MAX_LINE_BYTES:
-            limit = f"over the limit of {MAX_LINE_BYTES:,} bytes"
-            raise XtmlError(self._path, f"record {self._number:,} is no JSON, or {limit}")
-        more = self._content.read(max(_CHUNK_BYTES, len(rest)))
-        self._buffer, self._start = rest + more, 0
-        return bool(more)
+def _csv_rows(path: str, content: IO[bytes]) -> Iterator[tuple[int, Any]]:
+    """Each row that is not blank, numbered as in a spreadsheet. An empty cell is null."""
+    names: list[str] = []
+    with io.TextIOWrapper(content, "utf-8-sig", newline="") as text:
+        for number, cells in _csv_cells(path, text):
+            if not "".join(cells).strip():
+                continue
+            if not names:
+                names = [cell.strip() for cell in cells]
+                name, count = Counter(filter(None, names)).most_common(1)[0]
+                if count > 1:
+                    raise XtmlError(path, f"has {count} columns named {brief(name)}")
+            elif any(cells[len(names) :]):
+                reason = f"has {len(cells)} cells, but the first row names {len(names)} columns"
+                yield number, XtmlError("line", reason)
+            else:
+                own = (cell.replace("\r\n", "\n") or None for cell in cells)
+                yield number, dict.fromkeys(names) | dict(zip(names, own, strict=False))
 
 
-def _value_length(data: memoryview) -> int | None:
-    """The bytes of the JSON value that `data` begins with, if it is whole."""
-    try:
-        _skip_value(data)
-    except (msgspec.DecodeError, RecursionError) as error:
-        # msgspec skips a value fastest, but tells where it ends in this message alone.
-        if found := _VALUE_END.search(str(error)):
-            return int(found[1]) - 1
-    try:
-        # Python's decoder also takes NaN and half an emoji. In Latin-1, a byte is a character.
-        text = str(data, "latin-1")
-        end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip(" \t\r\n")))[1]
-    except (ValueError, RecursionError):
-        return None
-    return end if end < len(text) or text.endswith("}") else None
+def _csv_cells(path: str, text: IO[str]) -> Iterator[tuple[int, list[str]]]:
+    start = [text.readline()]
+    while start[-1].isspace():
+        start.append(text.readline())
+    rows = csv.reader(chain(start, text), delimiter=max(",;\t", key=start[-1].count), strict=True)
+    number = 0
+    while True:
+        # The limit on a cell is the whole process's, so it is raised only while a row is read.
+        limit = csv.field_size_limit(MAX_LINE_BYTES)
+        try:
+            cells = next(rows, None)
+        except csv.Error as error:
+            raise XtmlError(path, f"row {number + 1:,} is cut off or no CSV: {error}") from None
+        finally:
+            csv.field_size_limit(limit)
+        if cells is None:
+            return
+        yield (number := number + 1), cells
 
 
-def _parquet_rows(path: str, stored: IO[bytes], columns: tuple[str, ...] | None) -> Iterator[Row]:
+def _parquet_rows(path: str, stored: IO[bytes], needed: Needed) -> Iterator[Row]:
     parquet, arrow = require("pyarrow.parquet", "parquet"), require("pyarrow", "parquet")
     number = 0
     try:
         file = parquet.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
-        names = [n for n in file.schema_arrow.names if columns is None or n in columns]
+        names = needed(file.schema_arrow.names)
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             count = _PARQUET_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
             count = max(1, min(count, _PARQUET_BATCH_ROWS))
-            for batch in file.iter_batches(count, [index], names or None, use_threads=False):
+            for batch in file.iter_batches(count, [index], names, use_threads=False):
                 size = batch.nbytes // max(batch.num_rows, 1)
                 for entry in batch.to_pylist(maps_as_pydicts="strict"):
                     number += 1

@@ -41,8 +41,10 @@ def first_cause(judgement: Judgement) -> Problem:
 
 class Tally:
     def __init__(self) -> None:
-        self.lines = Counter({"valid": 0, "invalid": 0, "unusable": 0})
-        self.turn_count = 0
+        self.lines = Counter(
+            dict.fromkeys(("valid", "invalid", "failed", "unusable", "skipped"), 0)
+        )
+        self.turn_count = self.calling_turn_count = 0
         # Invalid turns by their first cause.
         self.causes: Counter[str] = Counter()
         # For each tool, its calls by their first problem. Valid ones count under "".
@@ -54,6 +56,15 @@ class Tally:
     @property
     def turns(self) -> Rate:
         return Rate(self.turn_count - self.causes.total(), self.turn_count)
+
+    @property
+    def failures(self) -> Rate:
+        failed = self.lines["failed"]
+        return Rate(failed, failed + self.lines["valid"] + self.lines["invalid"])
+
+    @property
+    def calling_turns(self) -> Rate:
+        return Rate(self.calling_turn_count, self.turn_count)
 
     @property
     def calls(self) -> Rate:
@@ -72,6 +83,7 @@ class Tally:
         is_valid = True
         for judgement in judgements:
             self.turn_count += 1
+            self.calling_turn_count += bool(judgement.calls)
             for call, problems in judgement.calls:
                 self._calls_of(call.name)[problems[0].code if problems else ""] += 1
             if judgement.problems:
@@ -102,6 +114,7 @@ class Tally:
 
     def add(self, other: Tally) -> None:
         self.turn_count += other.turn_count
+        self.calling_turn_count += other.calling_turn_count
         self.lines.update(other.lines)
         self.causes.update(other.causes)
         self.by_problem.update(other.by_problem)

@@ -5,103 +5,155 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Generator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from xtml_grammar.errors import SetupError, XtmlError, brief
 from xtml_grammar.problem import Problem
 from xtml_grammar.reports.logs import Batch, Logs
+from xtml_grammar.reports.pairs import FAILED, Outcomes, RequestHasher, outcome
 from xtml_grammar.reports.report import Report
 from xtml_grammar.reports.tally import OTHERS, Tally, first_cause, label
 from xtml_grammar.reports.workers import map_in_order
-from xtml_grammar.validator.batch import BatchValidator, FilePath
+from xtml_grammar.request import Request
+from xtml_grammar.validator.batch import BatchValidator, FilePath, Verdict
 from xtml_grammar.validator.judgement import Judgement
+from xtml_grammar.validator.paths import field_paths, lookup
+from xtml_grammar.validator.records import ID_FIELDS
 
 NO_VALUE = "(none)"
-_ERRORS_KEPT, _PROBLEMS_SHOWN = 20, 5
+_ERRORS_KEPT, _PROBLEMS_SHOWN, _FIELDS_SHOWN = 20, 5, 60
 
 
 class Finding(NamedTuple):
-    """A record that is invalid or unusable."""
+    """A record that is invalid, failed or unusable."""
 
     # Its file, line, ids and group.
     place: dict[str, Any]
+    status: str
     error: str | None
     cause: str | None
     problems: list[Problem]
-    # For a reader: the first problems, each with the text around it.
+    # For a reader: its error, or its first problems with the text around each.
     shown: list[str]
 
 
 class Result(NamedTuple):
+    """What a batch adds to the report."""
+
     tallies: dict[str, Tally]
+    # For each group, the hash and the outcome of each request.
+    outcomes: dict[str, list[tuple[int, int]]]
     findings: list[Finding]
+    fields_found: list[str]
     share: float
 
+    def note(self, fault: Verdict, place: dict[str, Any], holders: list[Any]) -> None:
+        """A record that has no turn to check."""
+        if fault.error and fault.status != "skipped":
+            self.findings.append(Finding(place, fault.status, fault.error, None, [], [fault.error]))
+        if fault.status == "unusable" and holders and not self.fields_found:
+            self.fields_found.extend(islice(field_paths(holders[0]), _FIELDS_SHOWN))
 
-class Run(NamedTuple):
+
+@dataclass(frozen=True)
+class Checker:
     """What a worker needs to check a batch."""
 
     validator: BatchValidator
     by: str | None
     has_several_logs: bool
     # How many of a batch's invalid records are shown, and whether the others are listed too.
-    shows: int = 0
-    lists_all: bool = False
+    shows: int
+    lists_all: bool
 
-    def check(self, batch: Batch) -> Result:
-        tallies: dict[str, Tally] = {}
-        findings: list[Finding] = []
-        shared, shown = self.validator.loaded.request, 0
+    def __call__(self, batch: Batch) -> Result:
+        result = Result(defaultdict(Tally), defaultdict(list), [], [], batch.share)
+        validator, hasher, shown = self.validator, RequestHasher(), 0
+        reader, shared = validator.reader(self.by), validator.loaded.request
+        has_groups = self.by or self.has_several_logs
         for line in batch.lines:
             place: dict[str, Any] = {"file": batch.log} if self.has_several_logs else {}
             place["line"] = line.number
-            holders, record = line.read(shared, place)
+            holders: list[Any] = []
+            request, judgements, fault = None, [], None
+            try:
+                record = line.read(reader, shared, place, holders)
+                request = validator.request_of(record)
+                judgements = validator.judge(record, request)
+            except (XtmlError, RecursionError) as error:
+                fault = Verdict.of_error(error)
             group = batch.log
             if self.by:
-                group = place["group"] = _field_value([*holders, self.validator.request], self.by)
-            tally = tallies.get(group) or tallies.setdefault(group, Tally())
-            try:
-                if isinstance(record, XtmlError):
-                    raise record
-                judgements = self.validator.judge(record)
-            except XtmlError as error:
-                tally.lines["unusable"] += 1
-                findings.append(Finding(place, str(error), None, [], []))
-                continue
-            if not tally.count(judgements, place) and (self.lists_all or shown < self.shows):
-                findings.append(_finding(place, judgements, shown < self.shows))
+                group = place["group"] = _group([*holders, validator.request], self.by)
+            tally = result.tallies[group]
+            if fault:
+                tally.lines[fault.status] += 1
+                result.note(fault, place, holders)
+            elif not tally.count(judgements, place) and (self.lists_all or shown < self.shows):
+                result.findings.append(_finding(place, judgements, shown < self.shows))
                 shown += 1
-        return Result(tallies, findings, batch.share)
+            if has_groups and request and (not fault or fault.status == "failed"):
+                found = FAILED if fault else outcome(judgements)
+                if (key := _pairing_key(hasher, request, request is shared, place)) is not None:
+                    result.outcomes[group].append((key, found))
+        return result
 
-    def new_report(self, logs: Logs) -> Report:
-        return Report(
-            ", ".join(logs.sources), self.by or ("log" if self.has_several_logs else None)
-        )
 
-    def results(self, logs: Logs, report: Report, jobs: int) -> Generator[Result, None, None]:
-        """Each batch's result, once it is added to `report`."""
-        with closing(map_in_order(self.check, logs.batches(), jobs)) as results:
+class Run:
+    """One pass over logs, which fills `report`. The first group is `baseline`, if it is named."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, Any],
+        validator: BatchValidator,
+        requests: str | None,
+        by: str | None,
+        baseline: str | None,
+    ) -> None:
+        self._logs = Logs(sources, validator.reader(by), requests)
+        self._validator, self._by, self._baseline = validator, by, baseline
+        self.report = Report(", ".join(sources), by or ("log" if len(sources) > 1 else None))
+        if baseline is not None and not self.report.by:
+            raise SetupError("baseline", "names a group, so it needs `by` or several logs")
+
+    def results(self, jobs: int, shows: int = 0, lists_all: bool = False) -> Generator[Result]:
+        """Each batch's result, once it is added to the report."""
+        report, outcomes = self.report, Outcomes()
+        checker = Checker(self._validator, self._by, len(self._logs.sources) > 1, shows, lists_all)
+        with closing(map_in_order(checker, self._logs.batches(), jobs)) as results:
             for result in results:
                 for name, tally in result.tallies.items():
                     report.total.add(tally)
                     if report.by:
-                        report.groups.setdefault(label(name, report.groups), Tally()).add(tally)
+                        group = label(name, report.groups)
+                        report.groups.setdefault(group, Tally()).add(tally)
+                        outcomes.add(group, result.outcomes[name])
                 errors = [f.place | {"error": f.error} for f in result.findings if f.error]
                 report.errors += errors[: _ERRORS_KEPT - len(report.errors)]
+                report.fields_found = report.fields_found or result.fields_found
                 yield result
-        report.unanswered = logs.unanswered
-        if self.by:
-            report.groups = {
-                name: report.groups[name] for name in sorted(report.groups, key=_order)
-            }
+        report.unanswered = sum(self._logs.unanswered.values())
+        names = sorted(report.groups, key=_order) if self._by else list(report.groups)
+        names.sort(key=lambda name: name != self._baseline)
+        report.groups = {name: report.groups[name] for name in names}
+        first, *others = report.compared
+        pairings = {name: outcomes.pairing(first, name) for name in others}
+        report.pairings = {name: pairing for name, pairing in pairings.items() if pairing.counts}
 
-    def raise_if_incomplete(self, logs: Logs, report: Report) -> None:
-        if logs.read_error:
-            raise logs.read_error
-        if self.by and list(report.groups) == [NO_VALUE]:
-            raise SetupError("by", f"no record has the field {brief(self.by)}")
+    def raise_if_incomplete(self) -> None:
+        report = self.report
+        if self._logs.read_error:
+            raise self._logs.read_error
+        if self._by and list(report.groups) == [NO_VALUE] and not report.advice:
+            raise SetupError("by", f"no record has the field {brief(self._by)}")
+        if self._baseline not in (None, *report.compared):
+            groups = brief(list(report.compared), 200)
+            raise SetupError("baseline", f"{brief(self._baseline)} is none of the groups {groups}")
 
 
 def validate_log(
@@ -110,30 +162,31 @@ def validate_log(
     *,
     requests: FilePath | None = None,
     by: str | None = None,
+    baseline: str | None = None,
     jobs: int = 1,
     **settings: Any,
 ) -> Report:
     """The rates of a log: a path, records, a table, or a dict of named logs to compare.
 
     `request` stands in where a record has none, and `requests` is a batch's input file. `by` names
-    the field to group by. `settings` are those of `BatchValidator`, with the compile options.
+    the field to group by, and `baseline` the group that the others are compared with. `settings`
+    are those of `BatchValidator`, with the compile options.
     """
     if not isinstance(by, str | None):
         raise SetupError("by", f"must be a field's name, not {brief(by)}")
     if type(jobs) is not int or jobs < 0:
         raise SetupError("jobs", f"must be a number of processes, or 0 for all; not {brief(jobs)}")
-    logs = Logs(_named(log), os.fspath(requests) if requests else None, by)
-    run = Run(BatchValidator(request, **settings), by, len(logs.sources) > 1)
-    report = run.new_report(logs)
-    for _ in run.results(logs, report, jobs):
+    validator = BatchValidator(request, **settings)
+    run = Run(_named(log), validator, os.fspath(requests) if requests else None, by, baseline)
+    for _ in run.results(jobs):
         pass
-    run.raise_if_incomplete(logs, report)
-    return report
+    run.raise_if_incomplete()
+    return run.report
 
 
 def _named(log: Any) -> dict[str, Any]:
     if isinstance(log, Mapping):
-        if not log or not {"output", "response"}.isdisjoint(log):
+        if not log or not {"output", "response", "messages"}.isdisjoint(log):
             raise SetupError("log", "as a dict, must map names to logs; put a record in a list")
         return {str(name): source for name, source in log.items()}
     logs = log if isinstance(log, list | tuple) and log else [log]
@@ -142,15 +195,24 @@ def _named(log: Any) -> dict[str, Any]:
     return {"the log": log}
 
 
-def _field_value(holders: list[Any], path: str) -> str:
-    """The first value under a name or a dotted path: in the record, its request or its reply."""
-    for holder in holders:
-        value = holder
-        for step in (path,) if isinstance(holder, Mapping) and path in holder else path.split("."):
-            value = value.get(step) if isinstance(value, Mapping) else None
-        if value is not None:
-            return json.dumps(value) if isinstance(value, bool) else str(value)
+def _group(holders: list[Any], path: str) -> str:
+    """The first value at a path: in the record, its request or its reply."""
+    with suppress(RecursionError):
+        for holder in holders:
+            if (value := lookup(holder, path)) is not None:
+                return json.dumps(value) if isinstance(value, bool) else str(value)
     return NO_VALUE
+
+
+def _pairing_key(
+    hasher: RequestHasher, request: Request, is_shared: bool, place: dict[str, Any]
+) -> int | None:
+    """A request that stands in for all records can't tell them apart, but their ids can."""
+    name = next((place[n] for n in reversed(ID_FIELDS) if n in place), None) if is_shared else ""
+    # A request that is no JSON, or is nested too deeply to encode, stays without a pair.
+    with suppress(TypeError, ValueError, RecursionError):
+        return None if name is None else hasher(request, str(name))
+    return None
 
 
 def _order(name: str) -> tuple[bool, list[Any]]:
@@ -162,4 +224,5 @@ def _order(name: str) -> tuple[bool, list[Any]]:
 def _finding(place: dict[str, Any], judgements: list[Judgement], is_shown: bool) -> Finding:
     found = [(judgement, problem) for judgement in judgements for problem in judgement.problems]
     shown = [j.describe(problem) for j, problem in found[:_PROBLEMS_SHOWN]] if is_shown else []
-    return Finding(place, None, first_cause(found[0][0]).code, [p for _, p in found], shown)
+    cause = first_cause(found[0][0]).code
+    return Finding(place, "invalid", None, cause, [problem for _, problem in found], shown)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,33 +12,43 @@ import msgspec
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, SetupError, XtmlError, brief
 from xtml_grammar.format.definition import Format
+from xtml_grammar.options import Options
 from xtml_grammar.parser import Problems
-from xtml_grammar.request import Request, read_request
+from xtml_grammar.request import FailedRequest, Request, read_request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 from xtml_grammar.tokenizer.by_name import load
+from xtml_grammar.validator.conversation import judge_conversation, read_sample
+from xtml_grammar.validator.exports import OtherTraffic
 from xtml_grammar.validator.judgement import Judgement, all_problems, judge
-from xtml_grammar.validator.records import OUTPUT_FIELDS, Entry, Record, read_fields, read_record
-from xtml_grammar.validator.rules import read_options
+from xtml_grammar.validator.paths import prefixes
+from xtml_grammar.validator.records import OUTPUT_FIELDS, Entry, Record, RecordReader
 from xtml_grammar.validator.transcript import judge_transcript
 
 FilePath = str | os.PathLike[str]
-_RECORD_COLUMNS = ("request", "custom_id", *OUTPUT_FIELDS)
 
 
 class Verdict(NamedTuple):
     problems: Problems
-    # Why the record could not be checked at all.
+    # Why the record has no turn to check.
     error: str | None = None
+    status: str = "valid"
 
-    @property
-    def status(self) -> str:
-        return "unusable" if self.error else "invalid" if self.problems else "valid"
+    @classmethod
+    def of_error(cls, error: XtmlError | RecursionError) -> Verdict:
+        if isinstance(error, RecursionError):
+            error = XtmlError("line", "is nested too deeply")
+        if isinstance(error, FailedRequest):
+            return cls(Problems(), f"the request failed: {error.field} {error.reason}", "failed")
+        return cls(
+            Problems(), str(error), "skipped" if isinstance(error, OtherTraffic) else "unusable"
+        )
 
 
 class _Loaded(NamedTuple):
     format: Format
     tokenizer: Tokenizer | None
     request: Request | None
+    reader: RecordReader
 
 
 class BatchValidator:
@@ -54,15 +63,18 @@ class BatchValidator:
         tokenizer: FilePath | Tokenizer | None = None,
         definition: FilePath | None = None,
         profile: FilePath | None = None,
-        strict: bool | None = None,
+        strict: bool | None = True,
         transcripts: bool = False,
         column: str = "text",
+        request_field: str | None = None,
+        output_field: str | None = None,
         **options: Any,
     ) -> None:
         self.request, self.tokenizer = request, tokenizer
         self.definition, self.profile = definition, profile
         self.transcripts, self.column = transcripts, column
-        self.options = read_options({"strict": strict, **options})
+        self.request_field, self.output_field = request_field, output_field
+        self.options = Options.for_verdicts({"strict": strict, **options})
         self.__name__ = type(self).__name__  # Ray and datasets name a step after its function
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,20 +93,20 @@ class BatchValidator:
         if self.options.thinking_budget is not None and (self.transcripts or not tokenizer):
             raise SetupError("thinking_budget", "needs a tokenizer, and outputs of one turn")
         request = None if self.request is None else read_request(self.request, format)
-        return _Loaded(format, tokenizer, request)
+        return _Loaded(format, tokenizer, request, self.reader())
 
     def __call__(self, batch: Any) -> Any:
         """Adds `status`, `codes`, `problems` (JSON text) and `error`, a row for each row.
 
         `batch` is a mapping of columns, a pandas DataFrame, or an Arrow table or record batch.
         """
-        statuses, verdicts = [], []
-        for entry in self._entries(batch):
-            is_blank = isinstance(entry, str | bytes) and not entry.strip()
-            verdicts.append(Verdict(Problems()) if is_blank else self.check(entry))
-            statuses.append("blank" if is_blank else verdicts[-1].status)
+        blank = Verdict(Problems(), None, "blank")
+        verdicts = [
+            blank if isinstance(entry, str | bytes) and not entry.strip() else self.check(entry)
+            for entry in self._entries(batch)
+        ]
         added = {
-            "status": statuses,
+            "status": [verdict.status for verdict in verdicts],
             "codes": [" ".join(p.code for p in verdict.problems) for verdict in verdicts],
             "problems": [json.dumps([p._asdict() for p in v.problems]) for v in verdicts],
             "error": [verdict.error or "" for verdict in verdicts],
@@ -103,30 +115,50 @@ class BatchValidator:
 
     def check(self, entry: Entry | None) -> Verdict:
         """One line or row. Whatever is wrong with it is in the verdict."""
-        shared = self.loaded.request
+        shared, reader = self.loaded.request, self.loaded.reader
         try:
-            if not isinstance(entry, str | bytes | Mapping):
-                raise XtmlError("line", f"must be text or a record, not {brief(entry)}")
-            return Verdict(all_problems(self.judge(read_record(read_fields(entry), shared))))
-        except XtmlError as error:
-            return Verdict(Problems(), str(error))
+            record = reader.record(reader.fields(entry), shared)
+            problems = all_problems(self.judge(record, self.request_of(record)))
+        except (XtmlError, RecursionError) as error:
+            return Verdict.of_error(error)
+        return Verdict(problems, None, "invalid" if problems else "valid")
 
-    def judge(self, record: Record) -> list[Judgement]:
-        format, tokenizer, _ = self.loaded
-        if self.transcripts:
+    def reader(self, by: str | None = None) -> RecordReader:
+        return RecordReader(self.request_field, self.output_field, by, self.request is not None)
+
+    def request_of(self, record: Record) -> Request | None:
+        if record.request is None or (self.transcripts and record.output is not None):
+            return None
+        read = read_sample if record.is_conversation else read_request
+        return read(record.request, self.loaded.format)
+
+    def judge(self, record: Record, request: Request | None) -> list[Judgement]:
+        """A judgement for each of the record's turns. `request` is what `request_of` gave."""
+        format, tokenizer, _, _ = self.loaded
+        if record.failure:
+            raise record.failure
+        if self.transcripts and record.output is not None:
             return [judge_transcript(record.output, format, tokenizer, self.options)]
-        if record.request is None:
+        if request is None:
             raise RequestError("request", "none is given for this output")
-        return judge(record.output, read_request(record.request, format), tokenizer, self.options)
+        if record.is_conversation:
+            if not (turns := judge_conversation(request, tokenizer, self.options)):
+                raise XtmlError("line", "has no `output`, `response` or assistant message to check")
+            return turns
+        turns = judge(record.output, request, tokenizer, self.options)
+        if record.lacks_tools and not request.tools and any(turn.calls for turn in turns):
+            raise RequestError("tools", "were not logged, so the output's calls can't be checked")
+        return turns
 
     def _entries(self, batch: Any) -> list[Any]:
         names = _column_names(batch)
-        if self.column in names:
+        if self.column in names and self.column != self.output_field:
             return [_without_bom(cell) for cell in _cells(batch[self.column])]
-        if not any(name in names for name in OUTPUT_FIELDS):
-            wanted = f"{brief(self.column)} of lines, nor `output` or `response`"
+        sources = prefixes(self.output_field) if self.output_field else (*OUTPUT_FIELDS, "messages")
+        if not any(name in names for name in sources):
+            wanted = f"{brief(self.column)} of lines, nor one of {brief(list(sources))}"
             raise SetupError("batch", f"has no column {wanted}; it has {brief(names)}")
-        names = [name for name in _RECORD_COLUMNS if name in names]
+        names = self.loaded.reader.needed(names)
         rows = zip(*(_cells(batch[name]) for name in names), strict=True)
         return [dict(zip(names, row, strict=True)) for row in rows]
 

@@ -1,25 +1,34 @@
-"""Reads a log's record: a JSON line, a row of a table, or the result of a provider's batch."""
+"""Finds the request and the output in a log's record, which is a JSON line or a table's row."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
 from xtml_grammar import jsontext
-from xtml_grammar.caching import bounded
-from xtml_grammar.errors import RequestError, XtmlError, brief
+from xtml_grammar.errors import RequestError, SetupError, XtmlError, brief
+from xtml_grammar.request import FailedRequest, read_capture
+from xtml_grammar.validator import exports
+from xtml_grammar.validator.paths import decoded, lookup, prefixes
 
 OUTPUT_FIELDS = ("output", "response")
 ID_FIELDS = ("id", "custom_id", "request_id")
 _REQUEST_FIELDS = ("body", "params", "request")
-# Every field that reading a record looks at.
-COLUMNS: tuple[str, ...] = (*OUTPUT_FIELDS, *ID_FIELDS, *_REQUEST_FIELDS, "error", "result")
-COLUMNS += ("choices", "object", "type")
+_CONVERSATION_FIELDS = ("messages", "input")
+_STATUS_FIELDS = frozenset({"status", "status_code", "statusCode", "http_status", "level"})
+_ERROR_FIELDS = ("error", "error_str", "statusMessage", "status_message", "statusText")
+_ERROR_STATUS = re.compile(r"[45]\d\d\b|(error|errored|failed|failure)$", re.IGNORECASE)
+# The parts of a request that tables and exports keep beside its messages, and where they do.
+_SETTINGS = ("tools", "functions", "tool_choice", "parallel_tool_calls", "response_format")
+_SETTINGS_HOLDERS = ("metadata", "modelParameters", "model_parameters")
+_SIGN_OF_OUTPUT = re.compile(r"""<\|\w+\|>|["'](assistant|choices|stop_reason)\\*["']""")
 # A line as it was read, or a row.
-Entry = str | bytes | Mapping[str, Any]
+type Entry = str | bytes | Mapping[str, Any]
+type Fields = Mapping[str, Any]
 
 _Members = dict[str, msgspec.Raw]
 _members = msgspec.json.Decoder(_Members).decode
@@ -28,55 +37,135 @@ _decode = msgspec.json.decode
 
 class Record(NamedTuple):
     request: Any
+    # None where the request is a whole conversation, or has failed.
     output: Any
+    # Why the request failed, if the record says that it did.
+    failure: FailedRequest | None = None
+    # Whether only the request's messages were logged, so that its tools are unknown.
+    lacks_tools: bool = False
+
+    @property
+    def is_conversation(self) -> bool:
+        return self.output is None and self.failure is None
 
 
-def read_fields(entry: Entry, columns: tuple[str, ...] = COLUMNS) -> Mapping[str, Any]:
-    """Fields that `columns` does not name may be left out."""
-    if not isinstance(entry, str | bytes):
+class RecordReader:
+    """`by` is one more field that its user looks at. `has_request` says that one stands in."""
+
+    def __init__(
+        self,
+        request_field: str | None = None,
+        output_field: str | None = None,
+        by: str | None = None,
+        has_request: bool = False,
+    ) -> None:
+        self._request_field, self._output_field = request_field, output_field
+        self._has_request = has_request
+        for name, path in {"request_field": request_field, "output_field": output_field}.items():
+            if not isinstance(path, str | None):
+                raise SetupError(name, f"must be a field's name, not {brief(path)}")
+        self._columns = {*OUTPUT_FIELDS, *ID_FIELDS, *_REQUEST_FIELDS, *_STATUS_FIELDS}
+        self._columns |= {*_ERROR_FIELDS, *exports.MARKS, *prefixes(by or ""), "object", "type"}
+        # The decoder skips other fields, and reads a request's members in the same pass.
+        kinds: dict[str, Any] = dict.fromkeys(self._columns, Any)
+        kinds |= dict.fromkeys(_REQUEST_FIELDS, _Members | str | None)
+        self._decode = msgspec.json.Decoder(TypedDict("Line", kinds, total=False)).decode  # type: ignore[operator]
+
+    def needed(self, names: Collection[str]) -> list[str]:
+        """Those of a table's columns that have to be loaded."""
+        is_plain = self._is_plain(dict.fromkeys(names))
+        return [name for name in names if name in self._columns or not is_plain]
+
+    def fields(self, entry: Any) -> Fields:
+        """A line's or a row's fields. Those that no one will look at may be left out."""
+        if isinstance(entry, str | bytes):
+            entry = jsontext.read_line(entry, self._decode_line)
+        elif isinstance(entry, XtmlError):
+            raise entry
+        if type(entry) is not dict and not isinstance(entry, Mapping):
+            raise XtmlError("line", f"is no JSON object, but {brief(entry)}")
         return entry
-    fields = jsontext.read_line(entry, _line_decoder(columns))
-    if not isinstance(fields, dict):
-        raise XtmlError("line", f"is no JSON object, but {brief(fields)}")
-    return fields
 
+    def _is_plain(self, fields: Fields) -> bool:
+        """Whether the request and the output are in their usual fields, and nothing else counts."""
+        return (
+            ("output" in fields or "response" in fields)
+            and ("request" in fields or (self._has_request and exports.MARKS.isdisjoint(fields)))
+            and not (self._request_field or self._output_field)
+        )
 
-def read_record(fields: Mapping[str, Any], request: Any = None) -> Record:
-    """`request` stands in where the record has none."""
-    if _is_reply(fields):
-        return Record(request, fields)
-    output = fields.get("output")
-    output = fields.get("response") if output is None else output
-    if "custom_id" in fields:
-        output = _batch_reply(fields, output)
-    if output is None:
-        raise XtmlError("line", "has neither `output` nor `response`")
-    if isinstance(output, str) and output.startswith("{") and output.rstrip().endswith("}"):
-        with suppress(ValueError):  # tables often hold a reply as JSON text
-            output = reply if _is_reply(reply := jsontext.parse(output)) else output
-    own = fields.get("request")
-    if isinstance(own, str | bytes):
+    def _decode_line(self, line: str | bytes) -> Any:
         try:
-            own = _request(own)
-        except (ValueError, RecursionError) as error:
-            raise RequestError("request", f"is text, but no JSON: {error}") from None
-    return Record(request if own is None else own, output)
+            fields = self._decode(line)
+            is_input = "custom_id" in fields and ("body" in fields or "params" in fields)
+            if (self._is_plain(fields) and not _is_reply(fields)) or is_input:
+                for name in _REQUEST_FIELDS:
+                    if type(fields.get(name)) is dict:
+                        fields[name] = _decode_members(fields[name])
+                return fields
+        except ValueError:  # it may have another shape, or a NaN or half an emoji
+            pass
+        return jsontext.parse(line)
+
+    def record(self, fields: Fields, request: Any = None) -> Record:
+        """`request` stands in where the record has none."""
+        export = exports.recognise(fields)
+        request_field = self._request_field or export.request_field
+        output_field = self._output_field or export.output_field
+        if not output_field and _is_reply(fields):
+            return Record(request, fields)
+        own, lacks_tools = _own_request(fields, request_field, request is None)
+        if own is not None and not (lacks_tools and request is not None):
+            request = own
+        else:
+            lacks_tools = False
+        whole = None
+        if not output_field and "output" not in fields and "response" not in fields:
+            whole = self._conversation(fields, own)
+            if "assistant" in (lookup(whole, f"{name}.-1.role") for name in _CONVERSATION_FIELDS):
+                return Record(whole, None)
+        try:
+            output = _output(fields, output_field, export)
+        except FailedRequest as failure:
+            return Record(request, None, failure)
+        if output is not None:
+            return Record(request, output, None, lacks_tools)
+        if output_field:
+            raise XtmlError("line", f"has no output in {brief(output_field)}")
+        if whole and not self._hides_output(fields):
+            return Record(whole, None)
+        raise XtmlError("line", "has neither `output` nor `response`")
+
+    def _conversation(self, fields: Fields, own: Any) -> Any:
+        is_request = not (self._request_field or fields.keys().isdisjoint(_CONVERSATION_FIELDS))
+        return fields if is_request else own or decoded(batch_request(fields))
+
+    def _hides_output(self, fields: Fields) -> bool:
+        """A log whose outputs have another name must not be judged by its requests' histories."""
+        parts = (*_CONVERSATION_FIELDS, *_REQUEST_FIELDS, *_SETTINGS, self._request_field)
+        others = (value for name, value in fields.items() if name not in parts)
+        return any(_SIGN_OF_OUTPUT.search(str(value)) for value in others)
+
+    def of_file(self, content: Any, request: Any) -> Record:
+        """A file's content is one record, or an output alone."""
+        names = (*OUTPUT_FIELDS, *_CONVERSATION_FIELDS, "request")
+        is_record = isinstance(content, dict) and content.get("type") != "tool_use"
+        if is_record and (self._output_field or not content.keys().isdisjoint(names)):
+            return self.record(content, request)
+        return read_record({"output": content}, request)
 
 
-def as_record(value: Any, request: Any) -> Record:
-    """A file's content: an output alone, or one record."""
-    is_record = isinstance(value, dict) and not value.keys().isdisjoint(OUTPUT_FIELDS)
-    return read_record(value, request) if is_record else Record(request, value)
+read_record = RecordReader().record
 
 
-def batch_request(fields: Mapping[str, Any]) -> Any:
+def batch_request(fields: Fields) -> Any:
     """The request in a line of a batch's input file, OpenAI's or Anthropic's, or else None."""
     if "custom_id" not in fields:
         return None
     return next((fields[name] for name in _REQUEST_FIELDS if fields.get(name) is not None), None)
 
 
-def _is_reply(fields: Mapping[str, Any]) -> bool:
+def _is_reply(fields: Fields) -> bool:
     """A reply of the Responses API has an `output` too, but is no record."""
     if fields.get("request") is not None:
         return False
@@ -85,48 +174,80 @@ def _is_reply(fields: Mapping[str, Any]) -> bool:
     return "choices" in fields and fields.keys().isdisjoint(OUTPUT_FIELDS)
 
 
-def _batch_reply(fields: Mapping[str, Any], output: Any) -> Any:
-    result = fields.get("result")
-    if output is None and isinstance(result, dict):  # Anthropic's form
-        output, failure = result.get("message"), result.get("error") or result.get("type")
-    elif isinstance(output, dict) and "body" in output:
-        status, body = output.get("status_code", 200), output["body"]
-        error = body.get("error") if isinstance(body, dict) else body
-        output, failure = body if status == 200 else None, fields.get("error") or error or status
-    else:
-        failure = fields.get("error")
-    if output is None and failure:
-        reason = failure.get("message", failure) if isinstance(failure, dict) else failure
-        raise XtmlError("response", f"the request failed: {brief(reason, 200)}")
-    return output
-
-
-@bounded(16)
-def _line_decoder(columns: tuple[str, ...]) -> Callable[[str | bytes], Any]:
-    """It skips the fields that no one asks for, and reads a request's members in the same pass."""
-    kinds = dict.fromkeys(columns, Any) | dict.fromkeys(_REQUEST_FIELDS, _Members | str | None)
-    decode = msgspec.json.Decoder(TypedDict("Line", kinds, total=False)).decode  # type: ignore[operator]
-
-    def decode_line(line: str | bytes) -> Any:
+def _own_request(fields: Fields, path: str | None, is_needed: bool) -> tuple[Any, bool]:
+    """The record's request or None, and whether it is only a list of messages."""
+    own = lookup(fields, path) if path else fields.get("request")
+    if own is None and is_needed and not path:
+        own = fields.get("messages")
+    if isinstance(own, str | bytes):
         try:
-            fields = decode(line)
-            for name in _REQUEST_FIELDS:
-                if type(fields.get(name)) is dict:
-                    fields[name] = _decode_members(fields[name])
-            if not _is_reply(fields):
-                return fields
-        except ValueError:  # it may have another shape, or a NaN or half an emoji
-            pass
-        return jsontext.parse(line)
+            own = _request_of_text(own)
+        except ValueError as error:
+            raise RequestError(path or "request", f"is text, but no JSON: {error}") from None
+    if isinstance(own, list) and own and lookup(own[0], "role"):
+        own = {"messages" if all(lookup(item, "role") for item in own) else "input": own}
+    elif not (path and isinstance(own, dict)):
+        return own, False
+    is_partial = len(own) == 1 and not own.keys().isdisjoint(_CONVERSATION_FIELDS)
+    holders = [*(decoded(fields.get(name)) for name in _SETTINGS_HOLDERS), fields]
+    beside = {
+        name: decoded(value)
+        for holder in holders
+        for name in _SETTINGS
+        if (value := lookup(holder, name)) is not None
+    }
+    if own.keys().isdisjoint(_CONVERSATION_FIELDS) and fields.get("messages"):
+        beside["messages"] = decoded(fields["messages"])
+    return beside | own, is_partial and beside.keys().isdisjoint(("tools", "functions"))
 
-    return decode_line
+
+def _output(fields: Fields, path: str | None, export: exports.Export) -> Any:
+    """The record's output or None. Raises FailedRequest if the record tells of a failure."""
+    _check_status(fields)
+    if path:
+        for prefix in prefixes(path)[:-1]:
+            _check_status(decoded(lookup(fields, prefix)))
+        output = lookup(fields, path)
+    elif (output := fields.get("output")) is None:
+        output = fields.get("response")
+    output = decoded(export.unwrap(output, fields))
+    if isinstance(output, dict):
+        _check_status(output)
+        # An HTTP response, as a batch's output or a proxy's log has it.
+        output = decoded(output.get("body", output))
+    if (error := fields.get("error")) and isinstance(output, str | dict | None) and not output:
+        raise FailedRequest("error", _reason(error))
+    if isinstance(output, str) and _is_broken_reply(output):
+        raise XtmlError(path or "output", "looks like a reply, but is cut off or no JSON")
+    return None if output is None else read_capture(output)
 
 
-def _request(text: str | bytes) -> Any:
-    try:
+def _check_status(holder: Any) -> None:
+    if isinstance(holder, Mapping) and not _STATUS_FIELDS.isdisjoint(holder):
+        for name in sorted(_STATUS_FIELDS):
+            status = holder.get(name)
+            is_status = (
+                status == "ERROR" if name == "level" else isinstance(status, str | int | float)
+            )
+            if is_status and _ERROR_STATUS.match(str(status)):
+                errors = (lookup(holder, path) for path in (*_ERROR_FIELDS, "body.error"))
+                error = next(filter(None, errors), None)
+                raise FailedRequest(name, f"is {status}" + (f": {_reason(error)}" if error else ""))
+
+
+def _reason(error: Any) -> str:
+    return brief(lookup(error, "message") or lookup(error, "error.message") or error, 200)
+
+
+def _is_broken_reply(text: str) -> bool:
+    """A spreadsheet cuts a long cell, and pandas writes a dict in Python's notation."""
+    return text.startswith(("{", "[")) and "<|" not in text and bool(_SIGN_OF_OUTPUT.search(text))
+
+
+def _request_of_text(text: str | bytes) -> Any:
+    with suppress(ValueError):
         return _decode_members(_members(text))
-    except ValueError:
-        return jsontext.parse(text)
+    return decoded(jsontext.parse(text))
 
 
 def _decode_members(request: _Members) -> dict[str, Any]:
