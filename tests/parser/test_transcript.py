@@ -67,3 +67,14 @@ def test_an_earlier_turns_options_do_not_hold_for_the_next():
     prefix = '<|open|>message role="assistant"<|sep|><|open|>think<|sep|>'
     assert parse_transcript(sample).request["tool_choice"] == "none"
     assert "tool_choice" not in parse_transcript(sample + prefix).request
+
+
+def test_each_call_may_be_a_message_of_its_own():
+    calls = [{"id": name, "function": {"name": name, "arguments": "{}"}} for name in "fg"]
+    messages = [{"role": "assistant", "tool_calls": [call]} for call in calls]
+    messages += [{"role": "tool", "tool_call_id": name, "content": "3"} for name in "fg"]
+    text = render({"messages": messages}).text
+    parsed = parse_transcript(text)
+    assert parsed.problems == [] and render(parsed.request).text == text
+    twice = parse_transcript(text.replace('tool="g" index="2"', 'tool="f" index="2"'))
+    assert [problem.code for problem in twice.problems] == ["result_mismatch"]

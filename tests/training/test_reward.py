@@ -136,6 +136,11 @@ def test_whatever_a_trainer_parsed_is_a_reward(calls, earned):
     assert ValidityReward(REQUEST)([[message]]) == [earned]
 
 
+def test_text_that_looks_like_a_stream_is_the_models():
+    events = ['data: {"choices": [{"delta": {"content": "a"}}]}', 'data: {"error": "x"}']
+    assert ValidityReward(tools=[])([f"{event}\n\n" for event in events]) == [0.0, 0.0]
+
+
 def test_the_reward_has_the_defaults_of_the_masks():
     invented = [text(turn(call("now", {"zone": "CET"})))]
     assert ValidityReward(REQUEST)(invented) == [0.0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -88,8 +89,13 @@ class _Reader:
         # An option such as `tool_choice` holds for one turn: the next one, or else the last one.
         self.fresh_options: dict[str, Any] = {}
         self.last_options: dict[str, Any] = {}
+        # The latest turn's calls, and the number of results that have followed it.
         self.calls: list[Call] = []
         self.results = 0
+        # By tool, the calls since the last user message that have no result yet.
+        self.unanswered: defaultdict[str, deque[Call]] = defaultdict(deque)
+        # Whether some of those were left from earlier turns, as when each call is a message.
+        self.spans_turns = False
 
     def report(self, code: str, message: str, expected: str, tool: str | None = None) -> None:
         self.problems.append(Problem(code, self.position, message, expected, tool))
@@ -152,6 +158,9 @@ class _Reader:
         self.turns.append(TurnInContext(turn, len(self.messages), self.fresh_options))
         self.messages.append(turn.message)
         self.fresh_options, self.calls, self.results = {}, turn.calls, 0
+        self.spans_turns = bool(self.unanswered)
+        for call in turn.calls:
+            self.unanswered[call.name].append(call)
 
     def plain(self, element: Element, tag: Tag, body: str) -> None:
         format = self.format
@@ -164,10 +173,17 @@ class _Reader:
             named = {"name": holes["name"]} if holes.get("name") else {}
             role = next(name for name, message in format.roles.items() if message is element)
             self.messages.append({"role": role, **named, CONTENT: body})
+            if element is format.user:
+                self.unanswered.clear()
 
     def result(self, tool: str, index: str | None, body: str) -> None:
         self.results += 1
         call = self.calls[self.results - 1] if self.results <= len(self.calls) else None
+        if waiting := self.unanswered.get(tool):
+            oldest = waiting.popleft()
+            call = oldest if self.spans_turns else call
+            if not waiting:
+                del self.unanswered[tool]
         if call is None or call.name != tool or index != str(self.results):
             expected = f"{brief(call.name)} with index {self.results}" if call else "no result"
             message = f"the result of {brief(tool)} with index {index} matches no call"

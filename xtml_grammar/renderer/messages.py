@@ -171,6 +171,9 @@ class PromptWriter:
         self.pieces += _end_tag(format, format.assistant, trained, True)
 
     def writes_empty(self, channel: Channel, stop_in: Channel | None) -> bool:
+        if stop_in and channel.field == REASONING and channel.optional:
+            # By Moonshot's token counts, a continued answer gets no empty reasoning before it.
+            return channel is stop_in
         return channel is stop_in or self.format.is_always_written(channel, self.thinking)
 
     def is_trained(self, position: int) -> bool:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from xtml_grammar.format.definition import CALLS, CONTENT, Format
-from xtml_grammar.parser.replies import is_reply
-from xtml_grammar.request import Request
+from xtml_grammar.request import Request, is_reply
 from xtml_grammar.tokenizer import Tokenizer
 from xtml_grammar.validator.rows import Row
 
@@ -22,7 +21,7 @@ class ModelTurn(NamedTuple):
 def model_turns(
     completion: Any, request: Request, tokenizer: Tokenizer | None
 ) -> Iterator[ModelTurn]:
-    if not is_reply(completion):
+    if isinstance(completion, str) or not is_reply(completion):
         yield from _raw_turns(completion, request, tokenizer)
         return
     for message in completion if isinstance(completion, list | tuple) else [completion]:

@@ -14,8 +14,10 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format
 from xtml_grammar.options import Options
 from xtml_grammar.parser import parse_transcript
+from xtml_grammar.parser.result import parse_generated
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Request
+from xtml_grammar.request import Request, is_reply
+from xtml_grammar.request.contract import Contract
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 from xtml_grammar.training.completions import ModelTurn, model_turns
 from xtml_grammar.validator.conversation import as_reply, decoded, read_sample
@@ -126,9 +128,13 @@ class ValidityReward:
         yield from self._judge(first.output, request, self._options)
         for turn in later:
             options = msgspec.structs.replace(self._options, start="first_token")
-            yield from self._judge(turn.output, _next_request(request, turn), options)
+            in_force = replace(request if turn.must_call else after_call(request), prefill=None)
+            yield from self._judge(turn.output, in_force, options)
 
     def _judge(self, output: Any, request: Request, options: Options) -> list[Problem]:
+        if isinstance(output, str) and is_reply(output):
+            # The model wrote what looks like a provider's stream, but it is the model's own text.
+            output = parse_generated(output, Contract(request, options), self._tokenizer, None)
         is_message = isinstance(output, Mapping) and ("role" in output or "tool_calls" in output)
         try:
             reply = as_reply(output, "output") if is_message else output
@@ -142,15 +148,11 @@ class ValidityReward:
             ]
 
 
-def _next_request(request: Request, turn: ModelTurn) -> Request:
-    """A required call binds one turn, or no rollout could end with an answer."""
-    if request.tool_choice == "required" and not turn.must_call:
-        allowed = None if request.named_tool else request.allowed_tools
-        parallel = request.parallel or request.named_tool is not None
-        request = replace(
-            request, tool_choice="auto", named_tool=None, allowed_tools=allowed, parallel=parallel
-        )
-    return replace(request, prefill=None)
+def after_call(request: Request) -> Request:
+    """A required call binds one turn only, or else no rollout could end with an answer."""
+    if request.named_tool:
+        request = replace(request, named_tool=None, allowed_tools=None, parallel=True)
+    return replace(request, tool_choice="auto") if request.tool_choice == "required" else request
 
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

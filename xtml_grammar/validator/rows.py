@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 from xtml_grammar.errors import SetupError
-from xtml_grammar.format.definition import Element, Format
+from xtml_grammar.format.definition import REASONING, Element, Format
 from xtml_grammar.format.tags import tag_reader
 from xtml_grammar.request import Request
 from xtml_grammar.tokenizer import Tokenizer, read_ids
@@ -119,6 +119,11 @@ class Row:
             return None
         opened, at = self.start_tag(at, end)
         return at if request.channels[0] in opened and not request.prefill else start
+
+    def has_reasoning(self, start: int, end: int) -> bool:
+        """Whether an assistant's message opens with the think channel."""
+        channels, _ = self.start_tag(self.start_tag(start, end)[1], end)
+        return self.format.channel(REASONING) in channels
 
     def is_padding_from(self, at: int) -> bool:
         """A single last token, such as an EOS, is the model's, unless it is named as padding."""

@@ -11,8 +11,7 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format
 from xtml_grammar.options import Options
 from xtml_grammar.parser import Chunk, Output, Problems, Turn
-from xtml_grammar.parser.replies import is_reply
-from xtml_grammar.request import Request, read_request
+from xtml_grammar.request import Request, is_reply, read_request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 from xtml_grammar.validator.judgement import all_problems, judge
 from xtml_grammar.validator.rows import Row, is_bare
@@ -46,6 +45,8 @@ def _validate_row(
     *prompt, last = row.messages()
     if prompt and row.begins_with_prompt() and (at := row.after_prefix(*last, request)) is not None:
         # The row shows the turn from its beginning, wherever the masks began.
+        if request.prefill and not row.has_reasoning(*last):
+            request = replace(request, effort=None)  # a continued answer needs no think channel
         start, request = at, replace(request, prefill=None)
         options = msgspec.structs.replace(options, start="first_token")
     return all_problems(judge(row.part(start, row.end), request, tokenizer, options))
