@@ -171,4 +171,6 @@ def sorted_text(data: bytes, field: str) -> str:
 
 
 def pointer_to(parent: str, key: str | int) -> str:
-    return f"{parent}/{str(key).replace('~', '~0').replace('/', '~1')}"
+    if type(key) is str and ("~" in key or "/" in key):
+        key = key.replace("~", "~0").replace("/", "~1")
+    return f"{parent}/{key}"

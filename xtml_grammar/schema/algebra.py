@@ -6,7 +6,7 @@ Two shapes of one type meet in one shape, keyword by keyword. Two unions are cro
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import zip_longest
 
 from xtml_grammar import ir, limits
@@ -27,13 +27,16 @@ from xtml_grammar.schema.shapes import (
     meet_numbers,
 )
 
+_ANY_STRING = String()
+
 
 class TooManyAlternatives(Exception):
     """Crossing two unions would give too many shapes, so one of them has to be relaxed."""
 
 
-def _distinct[Item](items: Iterable[Item]) -> tuple[Item, ...]:
-    return tuple(dict.fromkeys(items))
+def _joined[Item](left: tuple[Item, ...], right: tuple[Item, ...]) -> tuple[Item, ...]:
+    """The items of both, each once."""
+    return tuple(dict.fromkeys(left + right)) if left and right else left or right
 
 
 class Algebra:
@@ -91,6 +94,9 @@ class Algebra:
         values = left.values if right.values is None else right.values
         if values is None:
             return String(language, least, most, None, left.origins + right.origins)
+        if left == _ANY_STRING:
+            self._budget.spend(len(values) // 2)
+            return right
         shared = set(left.values or values)
         self._budget.spend((len(values) + len(shared)) // 4)
         values = tuple(
@@ -114,7 +120,7 @@ class Algebra:
             max(left.least, right.least),
             lower_limit(left.most, right.most),
             left.unique or right.unique,
-            _distinct(left.contains + right.contains),
+            _joined(left.contains, right.contains),
             left.origins + right.origins,
         )
         if shape.most is not None and shape.most < shape.least:
@@ -131,17 +137,17 @@ class Algebra:
         self._budget.spend(8 + len(left.fields) + len(right.fields) + len(left.names) // 4)
         fields = dict(left.fields)
         for key, term in right.fields:
-            fields[key] = both(fields.get(key, ANY), term)
+            fields[key] = both(fields[key], term) if key in fields else term
         shape = Object(
             tuple(fields.items()),
-            _distinct(left.required + right.required),
-            _distinct(left.rules + right.rules),
-            _distinct(left.witnesses + right.witnesses),
+            _joined(left.required, right.required),
+            _joined(left.rules, right.rules),
+            _joined(left.witnesses, right.witnesses),
             max(left.least, right.least),
             lower_limit(left.most, right.most),
             max(left.stance, right.stance),
-            _distinct(left.names + right.names),
-            _distinct(left.name_patterns + right.name_patterns),
+            _joined(left.names, right.names),
+            _joined(left.name_patterns, right.name_patterns),
             left.origins + right.origins,
         )
         if shape.most is not None and shape.most < max(shape.least, len(shape.required)):

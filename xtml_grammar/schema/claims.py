@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from abc import ABC, abstractmethod
+from typing import Any
 
 from xtml_grammar import ir
+from xtml_grammar.limits import Budget
 from xtml_grammar.relaxation import ADMITS, Code, Origin, Relaxation
-from xtml_grammar.schema.document import Schema
+from xtml_grammar.schema.algebra import Algebra
+from xtml_grammar.schema.document import FALSE, Document, Schema
 from xtml_grammar.schema.shapes import Blame, Claim, Form, Shapes, String, Term, term_of
-
-if TYPE_CHECKING:
-    from xtml_grammar.schema.normalize import Normalizer
 
 TOO_MANY = "has too many alternatives beside the other keywords"
 TOO_COMPLEX = "is too complex to enforce"
@@ -25,8 +25,40 @@ def unenforced(schema: Schema, reason: str) -> list[Relaxation]:
     ]
 
 
+class Forms(ABC):
+    """What a claim's reader needs of the normalizer: the forms of other terms, and new schemas."""
+
+    algebra: Algebra
+
+    def __init__(self, document: Document, budget: Budget) -> None:
+        self.document = document
+        self.budget = budget
+        self._count = document.size
+
+    @abstractmethod
+    def form(self, term: Term) -> Form: ...
+
+    def constant(self, value: Any, pointer: str) -> Schema:
+        """A schema that only `value` fits."""
+        self.budget.spend(5)
+        keywords: dict[str, Any] = {"const": value}
+        if isinstance(value, dict):
+            members = {key: self.new_schema({"const": v}, pointer) for key, v in value.items()}
+            keywords = {"type": ("object",), "properties": members, "required": list(value)}
+            keywords["additionalProperties"] = FALSE
+        elif isinstance(value, list):
+            items = tuple(self.new_schema({"const": item}, pointer) for item in value)
+            keywords = {"type": ("array",), "prefixItems": items}
+            keywords |= {"minItems": len(items), "maxItems": len(items)}
+        return self.new_schema(keywords, pointer)
+
+    def new_schema(self, keywords: dict[str, Any], pointer: str) -> Schema:
+        self._count += 1
+        return Schema(keywords, pointer, self._count)
+
+
 class ClaimReader:
-    def __init__(self, normalizer: Normalizer, claim: Claim) -> None:
+    def __init__(self, normalizer: Forms, claim: Claim) -> None:
         self.normalizer = normalizer
         self.cross = normalizer.algebra.cross
         self.schema, self.blame = claim.schema, claim.blame

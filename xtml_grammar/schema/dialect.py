@@ -18,6 +18,7 @@ from xtml_grammar.format.lexemes import FORMATS
 from xtml_grammar.jsontext import pointer_to
 from xtml_grammar.relaxation import ADMITS, Relaxation
 from xtml_grammar.schema.document import FALSE, IN_PLACE, TRUE, TYPES, Document, Schema
+from xtml_grammar.schema.idioms import read_idioms
 from xtml_grammar.schema.type_names import JSON_TYPE_NAMES, with_json_types
 
 if TYPE_CHECKING:
@@ -25,10 +26,15 @@ if TYPE_CHECKING:
 
 _DRAFT = re.compile(r"json-schema\.org/draft(?:-0([3-7])|/(2019))")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_HAS_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)"').search
+_STRINGS = frozenset({str})
+_ONE_TYPE = {name: (name,) for name in JSON_TYPE_NAMES}
+# The keywords that are looked at again once the whole document is read.
+_REVISITED = frozenset({"enum", *IN_PLACE})
 
 
 def _is_schema(value: Any) -> bool:
-    return isinstance(value, dict | bool)
+    return type(value) is dict or type(value) is bool
 
 
 def _is_number(value: Any) -> bool:
@@ -36,7 +42,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_names(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(name, str) for name in value)
+    return type(value) is list and _STRINGS.issuperset(map(type, value))
 
 
 def _is_schemas(value: Any) -> bool:
@@ -45,10 +51,6 @@ def _is_schemas(value: Any) -> bool:
 
 def _map_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, dict) and all(map(check, value.values()))
-
-
-def _is_type(value: Any) -> bool:
-    return value in JSON_TYPE_NAMES or (_is_names(value) and set(value) <= set(JSON_TYPE_NAMES))
 
 
 # Each kind of value: its check, and the keywords that take it.
@@ -75,7 +77,10 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "an object": (_map_of(lambda value: _is_names(value) or _is_schema(value)), "dependencies"),
     "a list": (lambda value: isinstance(value, list), "enum"),
     "true or false": (lambda value: isinstance(value, bool), "uniqueItems nullable"),
-    "a JSON type": (_is_type, "type"),
+    "a JSON type": (
+        lambda value: _is_names(value) and _ONE_TYPE.keys() >= set(value),
+        "type",
+    ),
     "a value": (lambda value: True, "const format"),
 }
 _KIND_OF = {keyword: kind for kind, (_, names) in _KINDS.items() for keyword in names.split()}
@@ -88,6 +93,15 @@ _FIRST_DRAFT = {
     **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
 }
 KEYWORDS = frozenset(_KIND_OF)
+_KINDS_IN_DRAFT = {
+    draft: {name: kind for name, kind in _KIND_OF.items() if _FIRST_DRAFT.get(name, 0) <= draft}
+    for draft in (4, 6, 7, 2019, 2020)
+}
+# Older drafts write these in other ways, and a format may be unknown.
+_SPELLED_APART = frozenset(
+    {"items", "additionalItems", "format"}
+    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+)
 
 
 def upgrade(data: bytes, field: str) -> Document:
@@ -97,119 +111,149 @@ def upgrade(data: bytes, field: str) -> Document:
     return _Upgrader(data, field).document()
 
 
+def _modern_name(written: str, source: dict[str, Any]) -> str | None:
+    """The keyword's name in 2020-12, or None where it asserts nothing by itself."""
+    value = source[written]
+    if written == "items":
+        return "prefixItems" if type(value) is list else written
+    if written == "format":
+        return written if type(value) is str and value in FORMATS else None
+    if written == "additionalItems":
+        return "items" if type(source.get("items")) is list else None
+    if written in ("minimum", "maximum"):
+        exclusive = f"exclusive{written.title()}"
+        return exclusive if source.get(exclusive) is True else written
+    # In draft 4, `exclusiveMinimum` is only a flag for `minimum`.
+    return None if type(value) is bool else written
+
+
 class _Upgrader:
+    """Reads subschemas from a queue, so that no depth of nesting or references recurses."""
+
     def __init__(self, data: bytes, field: str) -> None:
         self.field = field
         self.source = jsontext.thaw(data, field)
-        declared = _DRAFT.search(str(self.source.get("$schema")))
+        declared = "$schema" in self.source and _DRAFT.search(str(self.source["$schema"]))
         self.draft = max(4, int(declared[1] or declared[2])) if declared else 2020
         self.draft = 4 if self.draft == 5 else self.draft
+        self.kinds = _KINDS_IN_DRAFT[self.draft]
         self.references: References | None = None
-        if b'"$' in data and any(f'"{name}"'.encode() in data for name in _REFERENCES):
+        if _HAS_REFERENCE(data):
             from xtml_grammar.schema import references
 
             self.references = references.References(self.source, data, self.draft)
-        self.count = 0
+        self.schemas: list[Schema] = []
+        # With references, several ways may lead to one subschema.
         self.known: dict[object, Schema] = {}
         self.pending: list[tuple[Schema, dict[str, Any], Any, int]] = []
         self.fault: str | None = None
 
     def document(self) -> Document:
-        root = self.schema(self.source, "", self.references and self.references.root, 0)
-        for entry in self.pending:
-            self.fill(*entry)
-        if self.references:
-            self.check_in_place_depth(root)
-        return Document(root, self.count, self.draft == 4, self.fault)
+        root = self.schema(self.source, "", None, 0)
+        for schema, source, scope, depth in self.pending:
+            self.fill(schema, source, scope, depth)
+        revisited = [s for s in self.schemas if not _REVISITED.isdisjoint(s.keywords)]
+        if revisited:
+            if self.references:
+                self.check_in_place_depth(root, revisited)
+            read_idioms(revisited, self.schemas, self.new)
+        return Document(root, len(self.schemas), self.draft == 4, self.fault)
 
     def new(self, keywords: dict[str, Any], pointer: str) -> Schema:
-        self.count += 1
-        if self.count > limits.MAX_SUBSCHEMAS:
+        schema = Schema(keywords, pointer, len(self.schemas) + 1)
+        if schema.number > limits.MAX_SUBSCHEMAS:
             raise RequestError(self.field, f"has over {limits.MAX_SUBSCHEMAS:,} subschemas")
-        return Schema(keywords, pointer, self.count)
+        self.schemas.append(schema)
+        return schema
 
-    def schema(self, source: Any, pointer: str, resolver: Any, depth: int) -> Schema:
-        if isinstance(source, bool):
+    def schema(self, source: Any, pointer: str, scope: Any, depth: int) -> Schema:
+        """`scope` is what references are resolved in; None stands for the document's root."""
+        if type(source) is bool:
             return TRUE if source else FALSE
         if depth > limits.MAX_SCHEMA_DEPTH:
             raise RequestError(self.field, f"nests schemas over {limits.MAX_SCHEMA_DEPTH} deep")
-        key = (id(source), self.references.scope(resolver)) if self.references else id(source)
-        if key not in self.known:
-            self.known[key] = self.new({}, pointer)
-            self.pending.append((self.known[key], source, resolver, depth))
-        return self.known[key]
+        if self.references is None:
+            schema = self.new({}, pointer)
+        else:
+            scope = self.references.enter(scope, source) if depth else scope
+            key = self.references.identity(scope, source)
+            if key in self.known:
+                return self.known[key]
+            schema = self.known[key] = self.new({}, pointer)
+        self.pending.append((schema, source, scope, depth + 1))
+        return schema
 
-    def fill(self, schema: Schema, source: dict[str, Any], resolver: Any, depth: int) -> None:
-        def child(value: Any, pointer: str) -> Schema:
-            if not _is_schema(value):
-                self.ignore(schema, keyword, "has an entry that is not a schema")
-                return TRUE
-            inner = self.references.enter(resolver, value) if self.references else None
-            return self.schema(value, pointer, inner, depth + 1)
-
-        if self.draft < 2019 and isinstance(source.get("$ref"), str):
+    def fill(self, schema: Schema, source: dict[str, Any], scope: Any, depth: int) -> None:
+        """`depth` is that of the schema's children."""
+        if self.draft < 2019 and type(source.get("$ref")) is str:
             source = {name: source[name] for name in ("$ref", "nullable") if name in source}
-        keywords = schema.keywords
-        for written, keyword, value in self.modern_keywords(schema, with_json_types(source)):
-            kind = _KIND_OF[keyword]
-            if written != keyword:
-                schema.renamed += ((keyword, written),)
-            if keyword == "type":
-                keywords[keyword] = (value,) if isinstance(value, str) else tuple(value)
-            elif kind == "a schema":
-                keywords[keyword] = child(value, f"{schema.pointer}/{written}")
-            elif kind == "a list of schemas":
-                here = f"{schema.pointer}/{written}"
-                keywords[keyword] = tuple(child(v, f"{here}/{i}") for i, v in enumerate(value))
-            elif kind == "an object of schemas":
-                here = f"{schema.pointer}/{written}"
-                keywords[keyword] = {k: child(v, pointer_to(here, k)) for k, v in value.items()}
-            elif keyword in _REFERENCES:
-                self.link(schema, keyword, value, resolver)
-            else:
-                keywords[keyword] = min(int(value), 2**53) if kind == "a count" else value
-        if keywords.pop("nullable", False):
-            self.admit_null(schema)
-
-    def modern_keywords(self, schema: Schema, source: dict[str, Any]) -> list[tuple[str, str, Any]]:
-        """Each keyword that asserts: as it is written, its name in 2020-12, and its value."""
-        found: list[tuple[str, str, Any]] = []
+        name = source.get("type")
+        if name is not None and not (type(name) is str and name in _ONE_TYPE):
+            source = with_json_types(source)
+        keywords, kinds = schema.keywords, self.kinds
         for written, value in source.items():
-            if written not in _KIND_OF or _FIRST_DRAFT.get(written, 0) > self.draft:
+            if written not in kinds:
                 continue
-            keyword = written
-            if written == "items" and isinstance(value, list):
-                keyword = "prefixItems"
-            elif written == "additionalItems":
-                if not isinstance(source.get("items"), list):
-                    continue
-                keyword = "items"
-            elif written in ("minimum", "maximum"):
-                exclusive = f"exclusive{written.title()}"
-                keyword = exclusive if source.get(exclusive) is True else written
-            is_flag = written.startswith("exclusive") and isinstance(value, bool)
-            if is_flag or (written == "format" and str(value) not in FORMATS):
+            if written == "type" and type(value) is str and value in _ONE_TYPE:
+                keywords["type"] = _ONE_TYPE[value]
+                continue
+            keyword = _modern_name(written, source) if written in _SPELLED_APART else written
+            if keyword is None:
                 continue
             kind = _KIND_OF[keyword]
             if not _KINDS[kind][0](value):
                 if value is not None:
                     self.ignore(schema, written, f"must be {kind}, not {brief(value)}")
             elif keyword == "dependencies":
-                names = {key: entry for key, entry in value.items() if isinstance(entry, list)}
-                schemas = {key: entry for key, entry in value.items() if key not in names}
-                # Put first, so that the newer keywords win where a schema has both.
-                found.insert(0, (written, "dependentRequired", names))
-                found.insert(0, (written, "dependentSchemas", schemas))
+                self.split_dependencies(schema, value, scope, depth)
+            elif keyword in _REFERENCES:
+                self.link(schema, keyword, value, scope)
             else:
-                found.append((written, keyword, value))
-        return found
+                if written != keyword:
+                    schema.renamed += ((keyword, written),)
+                keywords[keyword] = self.read(schema, written, kind, value, scope, depth)
+        if keywords.pop("nullable", False):
+            self.admit_null(schema)
 
-    def link(self, schema: Schema, keyword: str, reference: str, resolver: Any) -> None:
+    def read(
+        self, schema: Schema, written: str, kind: str, value: Any, scope: Any, depth: int
+    ) -> Any:
+        """A keyword's value, with each subschema as a Schema."""
+        if kind == "an object of schemas":
+            here, members = f"{schema.pointer}/{written}", {}
+            for key, member in value.items():
+                if type(member) is dict or type(member) is bool:
+                    members[key] = self.schema(member, pointer_to(here, key), scope, depth)
+                else:
+                    self.ignore(schema, written, "has an entry that is not a schema")
+                    members[key] = TRUE
+            return members
+        if kind == "a schema":
+            return self.schema(value, f"{schema.pointer}/{written}", scope, depth)
+        if kind == "a list of schemas":
+            here = f"{schema.pointer}/{written}"
+            return tuple([self.schema(v, f"{here}/{i}", scope, depth) for i, v in enumerate(value)])
+        if kind == "a count":
+            return min(int(value), 2**53)
+        return tuple(value) if kind == "a JSON type" else value
+
+    def split_dependencies(
+        self, schema: Schema, entries: dict[str, Any], scope: Any, depth: int
+    ) -> None:
+        """Where a schema also has the newer keywords, they win."""
+        names = {key: entry for key, entry in entries.items() if type(entry) is list}
+        others = {key: entry for key, entry in entries.items() if key not in names}
+        parts = self.read(schema, "dependencies", "an object of schemas", others, scope, depth)
+        for keyword, value in (("dependentSchemas", parts), ("dependentRequired", names)):
+            schema.keywords.setdefault(keyword, value)
+            schema.renamed += ((keyword, "dependencies"),)
+
+    def link(self, schema: Schema, keyword: str, reference: str, scope: Any) -> None:
         from xtml_grammar.schema.references import RemoteReference
 
         assert self.references
         try:
-            target = self.references.resolve(resolver, keyword, reference)
+            target = self.references.resolve(scope, keyword, reference)
         except RemoteReference:
             reason = f"the remote {keyword} {brief(reference)} is never fetched; put it in $defs"
             raise RequestError(f"{self.field}#{brief(schema.pointer)[1:-1]}", reason) from None
@@ -217,7 +261,7 @@ class _Upgrader:
             self.ignore(schema, keyword, f"{brief(reference)} leads to no schema")
             self.fault = f"{keyword} {brief(reference)} at {brief(schema.pointer)} leads nowhere"
             return
-        linked = self.schema(target.contents, target.pointer, target.resolver, 0)
+        linked = self.schema(target.contents, target.pointer, target.scope, 0)
         if "$ref" in schema.keywords:
             linked = self.new({"allOf": (schema.keywords["$ref"], linked)}, schema.pointer)
         schema.keywords["$ref"] = linked
@@ -236,13 +280,18 @@ class _Upgrader:
         )
         schema.ignored = (*schema.ignored[:8], note)
 
-    def check_in_place_depth(self, root: Schema) -> None:
+    def check_in_place_depth(self, root: Schema, schemas: list[Schema]) -> None:
         """References that loop without entering a value have no meaning, and hang validators."""
-        graph = {schema: list(schema.children(IN_PLACE)) for schema in root.reachable()}
+        children = {schema: schema.children(IN_PLACE) for schema in schemas}
+        # Most references lead straight to a schema that applies no other, and can't be in a loop.
+        chained = {s: [c for c in found if children.get(c)] for s, found in children.items()}
+        graph = {schema: found for schema, found in chained.items() if found}
+        if not graph:
+            return
         depths: dict[Schema, int] = {}
         try:
             for schema in TopologicalSorter(graph).static_order():
-                depths[schema] = 1 + max((depths[child] for child in graph[schema]), default=0)
+                depths[schema] = 1 + max(map(depths.__getitem__, chained[schema]), default=1)
         except CycleError as error:
             self.fault = f"$ref at {brief(error.args[1][0].pointer)} loops without reading a value"
             root.keywords = {}

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xtml_grammar.relaxation import Relaxation
 
 TYPES = ("string", "number", "boolean", "null", "object", "array")
 IN_PLACE = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
+_HOLDING_SCHEMAS = (
+    *IN_PLACE,
+    *("items", "prefixItems", "contains", "unevaluatedItems", "propertyNames", "properties"),
+    *("patternProperties", "additionalProperties", "unevaluatedProperties"),
+)
 
 
 class Schema:
@@ -28,15 +32,17 @@ class Schema:
         """A keyword's name in the draft that the schema's author used."""
         return dict(self.renamed).get(keyword, keyword)
 
-    def children(self, keywords: tuple[str, ...] | None = None) -> Iterator[Schema]:
+    def children(self, keywords: tuple[str, ...] = _HOLDING_SCHEMAS) -> list[Schema]:
+        found: list[Schema] = []
         for keyword, value in self.keywords.items():
-            if keywords is None or keyword in keywords:
-                values = value.values() if isinstance(value, dict) else value
-                for child in values if isinstance(value, dict | tuple) else (value,):
-                    if isinstance(child, Schema):
-                        yield child
+            if keyword in keywords:
+                if type(value) is Schema:
+                    found.append(value)
+                else:
+                    found += value.values() if type(value) is dict else value
+        return found
 
-    def reachable(self, keywords: tuple[str, ...] | None = None) -> list[Schema]:
+    def reachable(self, keywords: tuple[str, ...] = _HOLDING_SCHEMAS) -> list[Schema]:
         schemas, seen = [self], {self}
         for schema in schemas:
             for child in schema.children(keywords):

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xtml_grammar import limits
+from xtml_grammar.schema.claims import ClaimReader
 from xtml_grammar.schema.document import Schema
 from xtml_grammar.schema.shapes import Constant, Number, Rational, Shape, Shapes, String, as_read
 
-if TYPE_CHECKING:
-    from xtml_grammar.schema.claims import ClaimReader
-
 # From this length on, consecutive integers become one range.
 _LONG_RUN = 64
+_STRINGS = frozenset({str})
 
 
 def enumerations(schema: Schema) -> Iterator[tuple[str, list[Any]]]:
@@ -30,6 +29,8 @@ def numbers_among(values: list[Any]) -> list[Rational]:
 
 def listed_shapes(reader: ClaimReader, keyword: str, values: list[Any]) -> Shapes:
     """Past a limit, the values of one type give way to a shape that covers them all."""
+    if _STRINGS.issuperset(map(type, values)):
+        return tuple(_strings(reader, keyword, values))
     shapes = [*_strings(reader, keyword, values), *_numbers(reader, keyword, values)]
     for value in values:
         if isinstance(value, bool | None):
@@ -40,7 +41,7 @@ def listed_shapes(reader: ClaimReader, keyword: str, values: list[Any]) -> Shape
 
 
 def _strings(reader: ClaimReader, keyword: str, values: list[Any]) -> list[Shape]:
-    strings = tuple(dict.fromkeys(value for value in values if isinstance(value, str)))
+    strings = tuple({value: None for value in values if type(value) is str})
     if not strings:
         return []
     if len(strings) > limits.MAX_ENUM_STRINGS:

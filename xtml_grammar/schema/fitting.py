@@ -12,11 +12,13 @@ from functools import partial
 
 from xtml_grammar import limits
 from xtml_grammar.errors import brief
+from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.schema.algebra import TooManyAlternatives
 from xtml_grammar.schema.claims import TOO_MANY, unenforced
 from xtml_grammar.schema.declared import declared_keys
 from xtml_grammar.schema.document import IN_PLACE
 from xtml_grammar.schema.enumerations import enumerations, listed_shapes
+from xtml_grammar.schema.idioms import omits_null
 from xtml_grammar.schema.keywords import Keywords
 from xtml_grammar.schema.one_of import exactly_one
 from xtml_grammar.schema.shapes import EVERYTHING, NONE, Form, Object, Shape, Shapes
@@ -54,6 +56,10 @@ class Fitting(Keywords):
         def within(allowed: Shapes) -> Callable[[Shapes], Shapes]:
             return lambda shapes: self.cross(shapes, allowed)
 
+        if omits_null(self.schema) and not self.blame:
+            reason = "does not list null, so the null that `type` names is not admitted"
+            note = Relaxation(None, self.schema.pointer, "enum", reason, BLOCKS, "unsatisfiable")
+            self.notes.append(note)
         for keyword, values in enumerations(self.schema):
             yield keyword, within(listed_shapes(self, keyword, values))
         if "$ref" in own:

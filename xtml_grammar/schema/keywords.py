@@ -9,9 +9,10 @@ from xtml_grammar import ir
 from xtml_grammar.format.lexemes import LOOSE_FORMATS, format_language
 from xtml_grammar.regular.pattern import PatternError, search_language
 from xtml_grammar.schema.claims import ClaimReader
-from xtml_grammar.schema.document import IN_PLACE, TYPES, Schema
+from xtml_grammar.schema.document import IN_PLACE, TRUE, TYPES, Schema
 from xtml_grammar.schema.shapes import (
     ANY,
+    ANY_INTEGER,
     ANY_OF_TYPE,
     EVERYTHING,
     NONE,
@@ -39,7 +40,16 @@ BOUNDS = {
     "exclusiveMaximum": (False, True),
 }
 _STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
-_ANY_STRING = String()
+_ANY_STRING, _ANY_NUMBER = String(), Number()
+# Most arrays and objects have none of these keywords, and take a short way.
+_RARER_ARRAY_KEYWORDS = frozenset(
+    {"prefixItems", "unevaluatedItems", "contains", "minContains", "maxContains"}
+    | {"uniqueItems", "minItems", "maxItems"}
+)
+_RARER_OBJECT_KEYWORDS = frozenset(
+    {"patternProperties", "propertyNames", "unevaluatedProperties"}
+    | {"minProperties", "maxProperties"}
+)
 _ANNOTATING = tuple(keyword for keyword in IN_PLACE if keyword != "not")
 
 
@@ -53,7 +63,7 @@ class Keywords(ClaimReader):
         """A shape for each type that the schema allows, with that type's keywords applied."""
         types = self.own.get("type", TYPES)
         shapes: list[Shape | None] = []
-        for name in dict.fromkeys(types):
+        for name in types if len(types) == 1 else dict.fromkeys(types):
             if name == "string":
                 shapes.append(self.string())
             elif name == "number" or (name == "integer" and "number" not in types):
@@ -99,19 +109,21 @@ class Keywords(ClaimReader):
         return String(language, least, most, None, origins)
 
     def number(self, integer: bool) -> Number | None:
+        shape: Number | None = ANY_INTEGER if integer else _ANY_NUMBER
         parts = [bounded_by(self.own[k], *BOUNDS[k]) for k in BOUNDS if k in self.own]
         if "multipleOf" in self.own:
             step = rational(self.own["multipleOf"])
             parts.append(Number(step=step, origins=self.origins("multipleOf")))
-        shape: Number | None = Number(step=1 if integer else None, typed_integer=integer)
         for part in parts:
             shape = shape and meet_numbers(shape, part)
         return shape
 
     def array(self) -> Array:
         own = self.own
-        prefix = tuple(map(self.term, own.get("prefixItems", ())))
         rest = self.term(own["items"]) if "items" in own else ANY
+        if _RARER_ARRAY_KEYWORDS.isdisjoint(own):
+            return Array((), rest)
+        prefix = tuple(map(self.term, own.get("prefixItems", ())))
         if "unevaluatedItems" in own:
             sources = [s.keywords for s in self.annotators("unevaluatedItems", "prefixItems")]
             if any("contains" in keywords for keywords in sources):
@@ -138,12 +150,21 @@ class Keywords(ClaimReader):
 
     def object(self) -> Object:
         own = self.own
-        fields = tuple((key, self.term(value)) for key, value in own.get("properties", {}).items())
-        rules, patterns = self.key_rules(negated=False)
+        properties, blame = own.get("properties", {}), self.blame
+        fields = tuple([(key, term_of(value, False, blame)) for key, value in properties.items()])
+        required = tuple(dict.fromkeys(own.get("required", ())))
         stance = Stance.SILENT
-        if "properties" in own and not self.blame:
+        if "additionalProperties" in own or "unevaluatedProperties" in own:
+            stance = Stance.EXPLICIT
+        elif "properties" in own and not blame:
             stance = Stance.DECLARES_PROPERTIES if fields else Stance.EMPTY_PROPERTIES
-        if None in patterns or "additionalProperties" in own or "unevaluatedProperties" in own:
+        if _RARER_OBJECT_KEYWORDS.isdisjoint(own):
+            others = self.term(own.get("additionalProperties", TRUE))
+            rule = (KeyRule(ir.ANY_TEXT, others, frozenset(properties)),) if others else ()
+            origins = self.origins("patternProperties", "additionalProperties")
+            return Object(fields, required, rule, (), 0, None, stance, (), (), origins)
+        rules, patterns = self.key_rules(negated=False)
+        if None in patterns:
             stance = Stance.EXPLICIT
         if "propertyNames" in own:
             allowed = self.key_language(own["propertyNames"])
@@ -155,7 +176,7 @@ class Keywords(ClaimReader):
         origins += self.origins("minProperties") + self.origins("maxProperties")
         return Object(
             fields,
-            tuple(dict.fromkeys(own.get("required", ()))),
+            required,
             tuple(rule for rule in rules if rule.term and rule.keys is not ir.NOTHING),
             (),
             own.get("minProperties", 0),

@@ -10,17 +10,26 @@ from __future__ import annotations
 
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import override
 
 from xtml_grammar.errors import brief
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.relaxation import ADMITS, Relaxation
 from xtml_grammar.schema.algebra import Algebra, TooManyAlternatives
-from xtml_grammar.schema.claims import TOO_MANY, unenforced
-from xtml_grammar.schema.document import FALSE, Document, Schema
+from xtml_grammar.schema.claims import TOO_MANY, Forms, unenforced
+from xtml_grammar.schema.document import Document
 from xtml_grammar.schema.fitting import Fitting
 from xtml_grammar.schema.outline import Outliner
-from xtml_grammar.schema.shapes import ANY, EVERYTHING, NONE, Form, Term, term_of
+from xtml_grammar.schema.shapes import (
+    ANY,
+    ANY_INTEGER,
+    ANY_OF_TYPE,
+    EVERYTHING,
+    NONE,
+    Form,
+    Term,
+    term_of,
+)
 from xtml_grammar.schema.violating import Violating
 
 _LOOKAHEAD_DEPTH = 3
@@ -42,27 +51,43 @@ _RESERVES = ((0.5, Detail.EXACT), (0.25, Detail.EXACT), (1.0, Detail.OUTLINE))
 _COSTLY_SHARE = 0.125
 
 
+_TRIVIAL_FORMS = {ANY: Form(EVERYTHING), NONE: Form(())}
+_FORM_OF_TYPE = {(name,): Form(shapes) for name, shapes in ANY_OF_TYPE.items()}
+_FORM_OF_TYPE["integer",] = Form((ANY_INTEGER,))
+
+
+def _plain_form(term: Term) -> Form | None:
+    """About half of all subschemas state one type and nothing else. They need no reader."""
+    _, negated, _, schema = term[0]
+    if len(term) > 1 or negated or len(schema.keywords) != 1 or schema.ignored:
+        return None
+    return _FORM_OF_TYPE.get(schema.keywords.get("type", ()))
+
+
 class _Unfinished(Exception):
     """Looking ahead met a claim that is being normalised."""
 
 
-class Normalizer:
+class Normalizer(Forms):
     def __init__(self, document: Document, budget: Budget, detail: Detail = Detail.EXACT) -> None:
+        super().__init__(document, budget)
         self.algebra = Algebra(budget, self._is_empty)
-        self.budget = budget
         self._detail = detail
         self._first_steps = budget.steps
         self._reserves = iter(_RESERVES if detail is Detail.EXACT else ())
-        self.document = document
-        self._count = document.size
-        self._forms: dict[Term, Form] = {ANY: Form(EVERYTHING), NONE: Form(())}
+        self._forms: dict[Term, Form] = _TRIVIAL_FORMS.copy()
         self._outlined: set[Term] = set()
         self._open: set[Term] = set()
         self._depth = 0
 
+    @override
     def form(self, term: Term) -> Form:
         form = self._forms.get(term)
         if form is None:
+            if form := _plain_form(term):
+                self.budget.spend(10 + len(form.shapes))
+                self._forms[term] = form
+                return form
             if term in self._open:
                 raise _Unfinished
             self.budget.spend(10)
@@ -107,24 +132,6 @@ class Normalizer:
         self._outlined.add(term)
         types_only = self._detail is Detail.TYPES and term != term_of(self.document.root)
         return self._outliner.form(term, types_only)
-
-    def constant(self, value: Any, pointer: str) -> Schema:
-        """A schema that only `value` fits."""
-        self.budget.spend(5)
-        keywords: dict[str, Any] = {"const": value}
-        if isinstance(value, dict):
-            members = {key: self.new_schema({"const": v}, pointer) for key, v in value.items()}
-            keywords = {"type": ("object",), "properties": members, "required": list(value)}
-            keywords["additionalProperties"] = FALSE
-        elif isinstance(value, list):
-            items = tuple(self.new_schema({"const": item}, pointer) for item in value)
-            keywords = {"type": ("array",), "prefixItems": items}
-            keywords |= {"minItems": len(items), "maxItems": len(items)}
-        return self.new_schema(keywords, pointer)
-
-    def new_schema(self, keywords: dict[str, Any], pointer: str) -> Schema:
-        self._count += 1
-        return Schema(keywords, pointer, self._count)
 
     def _conjoin(self, term: Term) -> Form:
         shapes = EVERYTHING

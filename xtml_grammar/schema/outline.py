@@ -8,20 +8,17 @@ Every keyword that is left out is listed.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xtml_grammar.jsontext import TYPE_NAMES
 from xtml_grammar.schema.algebra import Algebra
-from xtml_grammar.schema.claims import TOO_COMPLEX, ClaimReader
+from xtml_grammar.schema.claims import TOO_COMPLEX, ClaimReader, Forms
 from xtml_grammar.schema.document import TRUE, Schema
 from xtml_grammar.schema.enumerations import enumerations
 from xtml_grammar.schema.fitting import CONDITIONAL
 from xtml_grammar.schema.keywords import Keywords
 from xtml_grammar.schema.shapes import EVERYTHING, NONE, Claim, Form, Term
 from xtml_grammar.schema.type_names import JSON_TYPE_NAMES
-
-if TYPE_CHECKING:
-    from xtml_grammar.schema.normalize import Normalizer
 
 _ALWAYS_APPLIED = ("$ref", "allOf")
 _UNIONS = ("anyOf", "oneOf")
@@ -33,7 +30,7 @@ _DECLARING_KEYS = CONDITIONAL | {"patternProperties", "unevaluatedProperties"}
 
 
 class Outliner:
-    def __init__(self, normalizer: Normalizer) -> None:
+    def __init__(self, normalizer: Forms) -> None:
         self._normalizer = normalizer
         # This algebra never looks ahead, since that would normalise members exactly.
         self._cross = Algebra(normalizer.budget, lambda term: term == NONE).cross

@@ -39,9 +39,9 @@ NONE: Term = (Claim(FALSE.number, False, (), FALSE),)
 
 
 def term_of(schema: Schema, negated: bool = False, blame: Blame = ()) -> Term:
-    while len(schema.keywords) == 1 and "$ref" in schema.keywords and not schema.ignored:
-        schema = schema.keywords["$ref"]
-    if schema is FALSE or not (schema.keywords or schema.ignored):
+    while "$ref" in (own := schema.keywords) and len(own) == 1 and not schema.ignored:
+        schema = own["$ref"]
+    if schema is FALSE or not (own or schema.ignored):
         return ANY if (schema is FALSE) == negated else NONE
     return (Claim(schema.number, negated, blame, schema),)
 
@@ -172,13 +172,7 @@ ANY_OF_TYPE: dict[str, tuple[Shape, ...]] = {
     "array": (Array(),),
 }
 EVERYTHING = tuple(shape for shapes in ANY_OF_TYPE.values() for shape in shapes)
-_TYPE_NAMES = {String: "string", Number: "number", Object: "object", Array: "array"}
-
-
-def type_name(shape: Shape) -> str:
-    if isinstance(shape, Constant):
-        return "null" if shape.value is None else "boolean"
-    return _TYPE_NAMES[type(shape)]
+ANY_INTEGER = Number(step=1, typed_integer=True)
 
 
 def rational(number: int | float) -> Rational:
