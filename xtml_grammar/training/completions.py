@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xtml_grammar.format.definition import CALLS, CONTENT, Format
 from xtml_grammar.request import Request, is_reply
 from xtml_grammar.tokenizer import Tokenizer
-from xtml_grammar.validator.rows import Row
+from xtml_grammar.validator.rows import Row, is_bare
 
 
 class ModelTurn(NamedTuple):
@@ -39,7 +39,11 @@ def model_turns(
 def _raw_turns(raw: Any, request: Request, tokenizer: Tokenizer | None) -> Iterator[ModelTurn]:
     """After the first stop token, only what follows a generation prefix is the model's."""
     format = request.format
-    row = Row(_with_stops(raw, format) if isinstance(raw, str) else raw, format, tokenizer)
+    raw = _with_stops(raw, format) if isinstance(raw, str) else raw
+    if is_bare(raw, format, tokenizer):
+        yield ModelTurn(raw)
+        return
+    row = Row(raw, format, tokenizer)
     first, *others = row.messages()
     yield ModelTurn(row.part(*first))
     demand, must_call = format.profile.options["required"][1], False

@@ -45,9 +45,9 @@ class Row:
             self.units = read_ids(row, "output")
             if tokenizer is None:
                 raise SetupError("tokenizer", "is needed to read token ids")
-            found = tokenizer.control_ids.intersection(self.units)
-            self._names = {token: tokenizer.tokens[token].decode() for token in found}
-            self._names |= {token: _IGNORED for token in self.units if token < 0}
+            seen = set(self.units)
+            self._names = {t: tokenizer.tokens[t].decode() for t in seen & tokenizer.control_ids}
+            self._names |= {token: _IGNORED for token in seen if token < 0}
         self.start, self.end = 0, len(self.units)
         while self.start < self.end and self._may_pad(self.start):
             self.start += 1
@@ -135,12 +135,16 @@ class Row:
 
 
 def is_bare(output: Any, format: Format, tokenizer: Tokenizer | None) -> bool:
-    """A quick test for the usual text, which is one turn with nothing around it."""
-    markers = format.markers
-    if type(output) is not str or output.startswith(tuple(_controls(format, tokenizer))):
-        return False
-    turn = output.removesuffix(markers.end)
-    return turn.endswith(markers.sep) and markers.end not in turn
+    """A quick test for the usual output: one whole turn, with nothing before or after it."""
+    if type(output) is str:
+        turn = output.removesuffix(format.markers.end)
+        is_alone = turn.endswith(format.markers.sep) and format.markers.end not in turn
+        return is_alone and not turn.startswith(tuple(_controls(format, tokenizer)))
+    if tokenizer and type(output) is list and output and type(first := output[0]) is int:
+        stop = tokenizer.marker_ids(format)[-1]
+        is_alone = output[-1] == stop and output.count(stop) == 1
+        return is_alone and first >= 0 and first not in tokenizer.control_ids
+    return False
 
 
 def _controls(format: Format, tokenizer: Tokenizer | None) -> Mapping[str, int]:
