@@ -7,6 +7,7 @@ import torch
 
 from tests.turns import END, TOOLS, call, chat, element, ids, start, text, turn
 from xtml_grammar import RequestError, SetupError, extend_ids, parse, render
+from xtml_grammar.backends.sampling import Sampler
 from xtml_grammar.training import ValidityReward, validity_reward
 
 REQUEST = chat(tools=TOOLS, tool_choice="required")
@@ -156,6 +157,21 @@ def test_the_reward_starts_where_the_masks_do(tokenizer):
     outputs = [rest, rest + later, TEXTS[0]]
     assert ValidityReward(REQUEST, start="after_think")(outputs) == [1.0, 1.0, 0.0]
     assert ValidityReward(REQUEST)(outputs) == [0.0, 0.0, 1.0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"start": "after_think"},
+        {"undeclared_keys": "allow", "exact_index": True},
+        {"strict": False},
+    ],
+)
+def test_whatever_the_masks_admit_earns_the_reward(options, tokenizer):
+    sampler = Sampler(chat(tools=TOOLS), tokenizer, "staged", **options)
+    rows = [sampler.sample(seed) for seed in range(10)]
+    assert ValidityReward(tools=TOOLS, tokenizer=tokenizer, **options)(rows) == [1.0] * 10
 
 
 def test_options_and_a_score_of_ones_own():

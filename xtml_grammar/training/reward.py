@@ -20,19 +20,9 @@ from xtml_grammar.request import Request, is_reply
 from xtml_grammar.request.contract import Contract
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 from xtml_grammar.training.completions import ModelTurn, model_turns
-from xtml_grammar.validator.conversation import as_reply, decoded, read_sample
+from xtml_grammar.validator.conversation import REQUEST_FIELDS, as_reply, decoded, read_sample
 from xtml_grammar.validator.judgement import all_problems, judge
 
-# The fields of a request that a data set's columns, or the reward's keywords, may give.
-REQUEST_FIELDS = (
-    "tools",
-    "tool_choice",
-    "parallel_tool_calls",
-    "response_format",
-    "thinking",
-    "reasoning_effort",
-    "chat_template_kwargs",
-)
 _NO_TOOLS_KNOWN = (
     "nothing says which tools exist, and the reward can't see the trainer's. "
     "Pass ValidityReward(tools=...), with tools=[] if there are none, or add a `tools` column"

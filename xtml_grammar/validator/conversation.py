@@ -20,21 +20,34 @@ from xtml_grammar.validator.judgement import Judgement, judge
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer
 
-# Data sets store these as JSON text, or else Arrow would give all rows the same keys.
-_STORED_AS_TEXT = ("messages", "tools", "tool_choice", "response_format", "thinking")
-_STORED_AS_TEXT += ("chat_template_kwargs",)
+# The fields of a request that a data set may hold as columns beside its messages.
+REQUEST_FIELDS = (
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "response_format",
+    "thinking",
+    "reasoning_effort",
+    "chat_template_kwargs",
+)
 
 
 def read_sample(body: Any, format: Format | None = None) -> Request:
     """`read_request` for a data set's row: objects may be JSON text, and results need no id."""
     body = decoded(body, "request")
     if isinstance(body, Mapping):
-        body = {**body, **{n: decoded(body[n], n) for n in _STORED_AS_TEXT if n in body}}
+        body = {
+            **body,
+            **{n: decoded(body[n], n) for n in ("messages", *REQUEST_FIELDS) if n in body},
+        }
     return read_request(with_result_ids(body), format)
 
 
 def decoded(value: Any, field: str) -> Any:
-    """The object or array that `value` spells as JSON text, or else `value` itself."""
+    """The object or array that `value` spells as JSON text, or else `value` itself.
+
+    Data sets store objects as text, or else Arrow would give those of all rows the same keys.
+    """
     if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
         return value
     try:
@@ -66,7 +79,7 @@ def judge_conversation(
     )
     tools: dict[str, Tool] = {}
     undeclared = sorted(request.tool_lists, reverse=True)
-    judgements = []
+    judgements: list[Judgement] = []
     for number, position in enumerate(turns, 1):
         while undeclared and undeclared[-1] < position:
             tools.update(request.tool_lists[undeclared.pop()].tools)
