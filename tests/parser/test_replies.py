@@ -294,3 +294,50 @@ def test_a_call_in_a_namespace_goes_back_with_it():
     reply = Response.model_validate(response(*client_message(request, parsed.message)["output"]))
     assert (reply.output[-1].namespace, reply.output[-1].name) == ("web", "find")
     assert validate(reply, request) == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        (choice("tool_calls", tool_calls=[function(), function()]), "bad_call_id"),
+        (choice("tool_calls", tool_calls=[function() | {"id": None}]), "bad_call_id"),
+        (choice("tool_calls", tool_calls=[{"function": function()["function"]}]), "bad_call_id"),
+        ({"role": "assistant", "tool_calls": [function() | {"id": ""}]}, "bad_call_id"),
+        (response(CALL_ITEM, CALL_ITEM), "bad_call_id"),
+        (response(CALL_ITEM | {"call_id": None}), "bad_call_id"),
+        (anthropic_message(*BLOCKS, BLOCKS[2], stop_reason="tool_use"), "bad_call_id"),
+        (choice("tool_calls", tool_calls=[function(CATS[1])]), "arguments_not_text"),
+        (
+            choice("function_call", function_call=function(CATS[1])["function"]),
+            "arguments_not_text",
+        ),
+        (response(CALL_ITEM | {"arguments": CATS[1]}), "arguments_not_text"),
+    ],
+)
+def test_a_call_that_a_client_could_not_use_is_reported_and_mended(reply, code):
+    assert [problem.code for problem in validate(reply, REQUEST)] == [code]
+    calls = parse(reply, REQUEST).message["tool_calls"]
+    assert len({made["id"] for made in calls if made["id"]}) == len(calls)
+    assert {made["function"]["arguments"] for made in calls} == {ARGUMENTS}
+
+
+def test_a_message_as_transformers_writes_it_is_no_broken_reply():
+    made = {"type": "function", "function": {"name": "find", "arguments": CATS[1]}}
+    assert validate({"role": "assistant", "tool_calls": [made]}, REQUEST) == []
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (("", "\n<think>Hm.</think>Done."), ("Hm.", "Done.", "leaked_markup")),
+        (("Hm.", "<think>Hm.</think>Done."), ("Hm.", "Done.", "leaked_markup")),
+        (("", "<think>Hm."), ("Hm.", "", "leaked_markup")),
+        (("", "Hm.</think>Done."), ("", "Hm.</think>Done.", "leaked_markup")),
+        (("", "So <think>Hm.</think>"), ("", "So <think>Hm.</think>", "leaked_markup")),
+        (("", "Write `<think>Hm.</think>`."), ("", "Write `<think>Hm.</think>`.", "")),
+        (("", "A <think> tag opens it."), ("", "A <think> tag opens it.", "")),
+    ],
+)
+def test_think_tags_in_the_content(given, expected):
+    reasoning, content, _, codes = result(parse(choice(reasoning=given[0], content=given[1])))
+    assert (reasoning, content, codes) == expected

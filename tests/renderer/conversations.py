@@ -35,3 +35,25 @@ AGENT = {
         {"role": "assistant", "content": "Done."},
     ],
 }
+
+# The reasoning "Hm, so." as OpenRouter, LiteLLM, LobeChat and Ollama put it on a message.
+REASONINGS = [
+    {
+        "reasoning_details": [
+            {"type": "reasoning.summary", "summary": "In short."},
+            {"type": "reasoning.text", "text": "Hm, ", "signature": "s"},
+            {"type": "reasoning.encrypted", "data": "x"},
+            {"type": "reasoning.text", "text": "so."},
+        ]
+    },
+    {"reasoning_details": [{"type": "reasoning.summary", "summary": "Hm, so."}]},
+    {"reasoning": "Hm, so.", "reasoning_details": [{"type": "reasoning.text", "text": "Hm, so."}]},
+    {"thinking_blocks": [{"type": "thinking", "thinking": "Hm, so.", "signature": "s"}]},
+    {"thinking": {"content": "Hm, so.", "signature": "s"}, "thinking_blocks": None},
+    {"thinking": "Hm, so."},
+]
+SEALED_REASONINGS = [
+    {"reasoning_details": [{"type": "reasoning.encrypted", "data": "x"}]},
+    {"thinking_blocks": [{"type": "redacted_thinking", "data": "x"}]},
+    {"thinking": {"content": "", "signature": "s"}},
+]

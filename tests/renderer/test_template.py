@@ -11,7 +11,7 @@ import transformers
 from tests.data import json_lines, public
 from tests.format.edits import HONOURED, edited
 from tests.llama import llama_server
-from tests.renderer.conversations import AGENT, calling, result
+from tests.renderer.conversations import AGENT, REASONINGS, SEALED_REASONINGS, calling, result
 from tests.turns import CLOSE, END, OPEN, SEP, chat
 from xtml_grammar import chat_template, load_format, render
 
@@ -19,6 +19,20 @@ PARTIAL = {"role": "assistant", "partial": True, "reasoning_content": "Hm.", "co
 OTHERS = [
     {"messages": [calling(("f", {}), ("g", {}), ids=[i, i]), result(i, "1"), result(i, "2")]}
     for i in (" ", "same")
+]
+SAID, USER = {"role": "assistant", "content": "Wait."}, {"role": "user", "content": "Go."}
+F, G, SAME = calling(("f", {}), ids="c"), calling(("g", {}), ids="d"), calling(("h", {}), ids="c")
+OTHERS += [
+    {"messages": [USER, *calls, *(result(identity, "ok") for identity in answered)]}
+    for calls, answered in [
+        ([F, G], "cd"),
+        ([F, G], "c"),
+        ([F, SAID], "c"),
+        ([F, G, USER], "dc"),
+        ([F, SAME, SAID], "c"),
+        ([F, USER, G], "c"),
+        ([F, calling(("g", {}), ("h", {}), ids="cc")], "cc"),
+    ]
 ]
 
 
@@ -88,6 +102,14 @@ def test_transformers_marks_the_renderers_mask(last_turn_only, tokenizer):
         tokenizer, last_turn_only=last_turn_only
     )
     assert theirs.apply_chat_template(messages, tokenize=False, **fields) == ours.text
+
+
+def test_reasoning_in_the_fields_of_routers():
+    for request in ({"messages": [SAID | fields]} for fields in REASONINGS):
+        assert under_transformers(request) == render(request).text
+    for fields in SEALED_REASONINGS:
+        with pytest.raises(Exception, match="only encrypted"):
+            under_transformers({"messages": [SAID | fields]})
 
 
 def test_a_legacy_call():

@@ -66,5 +66,6 @@ def turns_of(
         if isinstance(message, str):
             yield parse_generated(message, contract, None, reason or stop_reason)
         else:
-            reason = "length" if reason is None and stop_reason == "length" else reason
-            yield turn_of_reply(message, choice._replace(finish_reason=reason), contract.request)
+            if reason is None and stop_reason == "length":
+                choice = choice._replace(finish_reason=stop_reason)
+            yield turn_of_reply(message, choice, contract.request)

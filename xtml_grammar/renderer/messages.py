@@ -53,7 +53,6 @@ class PromptWriter:
         # The latest assistant message, its calls, and how many results have followed it.
         self.turn = 0
         self.calls: list[PastCall] = []
-        self.call_ids: set[str | None] = set()
         self.results = 0
         # The names of the calls of earlier messages by their ids, and how far these are read.
         self.earlier_names: dict[str, str] = {}
@@ -189,9 +188,10 @@ class PromptWriter:
             reason = f"has {len(self.calls)}, and the definition allows {format.call_count}"
             raise RequestError(self.place(position, CALLS), reason)
         pieces: list[PromptPiece] = []
+        is_converted = position in self.request.conversation.places
         for number, call in enumerate(self.calls, 1):
             index = self.index(number, position)
-            if position in self.request.conversation.places:
+            if is_converted:
                 call = call._replace(place=self.place(position))
             pieces += _start_tag(format, format.call, trained, tool=call.name, index=index)
             arguments = split_arguments(call)
@@ -220,31 +220,29 @@ class PromptWriter:
     def await_results(self, position: int) -> None:
         """The results that follow belong to the calls of this assistant message."""
         self.calls = past_calls(self.messages[position], self.place(position))
-        self.call_ids = {call.id for call in self.calls}
         self.turn, self.results = position, 0
 
     def tool_results(self, run: list[int]) -> None:
         """If every result's id names one call, they go in call order. Otherwise they stay put."""
         order = _positions_by_id(self.calls)
-        ids = [str(self.messages[position]["tool_call_id"]) for position in run]
-        names = {
-            identity: self.calls[order[identity]].name for identity in ids if identity in order
-        }
-        if all(identity in order for identity in ids):
-            results = sorted(zip(ids, run, strict=True), key=lambda result: order[result[0]])
-        else:
-            results = list(zip(ids, run, strict=True))
-            earlier = self.names_of_earlier_calls(ids)
-            # Within one message's calls, Moonshot's encoder ignores all ids if one is unknown.
-            names = earlier | names if earlier else {}
-        for identity, position in results:
-            tool = names.get(identity) or self.unmatched_tool(position)
+        matches = [(order.get(str(self.messages[p]["tool_call_id"]), -1), p) for p in run]
+        matches_all = min(matches)[0] >= 0
+        earlier = {} if matches_all else self.earlier_tools(run)
+        for call, position in sorted(matches) if matches_all else matches:
+            # Among the calls of one message, Moonshot's encoder ignores all ids if one is unknown.
+            if call >= 0 and (matches_all or earlier):
+                tool = self.calls[call].name
+            else:
+                tool = earlier.get(position) or self.unmatched_tool(position)
             self.results += 1
             index = self.index(self.results, position)
             self.plain(self.format.result, position, tool=tool, index=index)
 
-    def names_of_earlier_calls(self, ids: list[str]) -> dict[str, str]:
-        """Some clients send each call as a message of its own. Calls count until a user speaks."""
+    def earlier_tools(self, run: list[int]) -> dict[int, str]:
+        """The tool of each result that answers an earlier message since a user last spoke.
+
+        Some clients send each of several calls as an assistant message of its own.
+        """
         names = self.earlier_names
         for position in range(self.earlier_end, self.turn):
             message = self.messages[position]
@@ -256,7 +254,9 @@ class PromptWriter:
                     names.pop(call.id or "", None)
                 names |= {id: calls[at].name for id, at in _positions_by_id(calls).items()}
         self.earlier_end = self.turn
-        return {id: names[id] for id in ids if id in names and id not in self.call_ids}
+        latest = {call.id for call in self.calls}
+        ids = {position: str(self.messages[position]["tool_call_id"]) for position in run}
+        return {p: names[id] for p, id in ids.items() if id in names and id not in latest}
 
     def unmatched_tool(self, position: int) -> str:
         tool = self.name(position, "tool") or self.name(position, "name")

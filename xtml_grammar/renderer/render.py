@@ -9,7 +9,7 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.renderer.messages import PromptWriter
 from xtml_grammar.renderer.prompt import Prompt
 from xtml_grammar.request import Request, read_request
-from xtml_grammar.request.fields import prompt_json
+from xtml_grammar.request.fields import prompt_json, too_deep
 
 
 def render(
@@ -25,7 +25,16 @@ def render(
     result is a training sample: it begins with the prompt that its last turn was generated from.
     """
     checked = read_request(request, format)
-    checked = checked if generation_prefix else checked.finished()
+    try:
+        checked = checked if generation_prefix else checked.finished()
+        return _render(checked, generation_prefix, image_prompts)
+    except RecursionError:
+        raise too_deep("request") from None
+
+
+def _render(
+    checked: Request, generation_prefix: bool, image_prompts: Sequence[str] | None
+) -> Prompt:
     writer = PromptWriter(checked, image_prompts)
     if -1 in checked.tool_lists and checked.tool_lists[-1].tools:
         writer.option("tools", checked.tool_lists[-1].prompt_json)

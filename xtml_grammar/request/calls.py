@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from xtml_grammar import jsontext
-from xtml_grammar.errors import RequestError
+from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CALLS
 from xtml_grammar.request.fields import (
+    MAX_JSON_DEPTH,
     is_too_deep,
     read_name,
     read_object,
@@ -52,7 +53,9 @@ def past_calls(message: Mapping[str, Any], place: str) -> list[PastCall]:
 
 
 def read_call(call: Mapping[str, Any], place: str) -> PastCall:
-    identity = None if call.get("id") is None else str(call["id"])
+    identity = call.get("id")
+    if identity is not None and type(identity) is not str:
+        identity = brief(identity) if isinstance(identity, dict | list) else str(identity)
     if call.get("custom") is not None:
         place = f"{place}.custom"
         custom = read_object(call["custom"], place)
@@ -113,7 +116,7 @@ def _argument(key: str, value: Any, written: str | None) -> Argument:
     if isinstance(value, str):
         return Argument(key, "string", value)
     text = written or jsontext.spaced(value)
-    if is_too_deep(text):
+    if len(text) > MAX_JSON_DEPTH and is_too_deep(text.encode(errors="replace")):
         raise RecursionError
     return Argument(key, jsontext.TYPE_NAMES.get(type(value)) or _type_of(text), text)
 

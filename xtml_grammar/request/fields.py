@@ -17,7 +17,10 @@ Fields = Mapping[str, Any]
 
 # Each Python gives up on nested data at another depth. Up to this one, all write the same prompt.
 MAX_JSON_DEPTH = 400
-_ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^][{}"]++)++', re.DOTALL)
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+# Turns each bracket into the signed byte by which it changes the depth, and drops all else.
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NO_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 def read_flag(value: Any, field: str, default: bool) -> bool:
@@ -52,8 +55,8 @@ def read_object(value: Any, field: str) -> dict[str, Any]:
 
 def read_list(value: Any, field: str) -> Sequence[Any]:
     """A list, a tuple, an array, or a list as JSON text. Null and blank text are empty."""
-    if type(value) is list:
-        return value
+    if type(value) is list or value is None:
+        return value or ()
     value = _decoded(value, field)
     if not isinstance(value, list | tuple | None):
         raise RequestError(field, f"must be a list, not {brief(value)}")
@@ -67,11 +70,14 @@ def read_objects(value: Any, field: str) -> Iterator[tuple[dict[str, Any], str]]
         yield entry if type(entry) is dict else read_object(entry, place), place
 
 
-def is_too_deep(json_text: str) -> bool:
-    if json_text.count("[") + json_text.count("{") <= MAX_JSON_DEPTH:
-        return False
-    steps = (1 if bracket in "[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub("", json_text))
-    return max(accumulate(steps), default=0) > MAX_JSON_DEPTH
+def is_too_deep(data: bytes) -> bool:
+    """Taking the strings out of JSON text is slow, so it is done only to confirm."""
+    return _depth(data) > MAX_JSON_DEPTH and _depth(_STRINGS.sub(b"", data)) > MAX_JSON_DEPTH
+
+
+def _depth(data: bytes) -> int:
+    steps = memoryview(data.translate(_DEPTH_STEPS, _NO_BRACKETS)).cast("b")
+    return max(accumulate(steps), default=0)
 
 
 def too_deep(field: str) -> RequestError:
@@ -80,10 +86,9 @@ def too_deep(field: str) -> RequestError:
 
 def prompt_json(data: bytes, field: str) -> str:
     """Tools or a schema as a prompt shows them."""
-    text = jsontext.sorted_text(data, field)
-    if is_too_deep(text):
+    if is_too_deep(data):
         raise too_deep(field)
-    return text
+    return jsontext.sorted_text(data, field)
 
 
 def _decoded(value: Any, field: str) -> Any:

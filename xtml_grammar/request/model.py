@@ -62,7 +62,7 @@ class ServerTool(NamedTuple):
     type: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ToolList:
     """One `tools` field. Equal fields share one object, which later caches take as their key."""
 
@@ -101,27 +101,28 @@ class Prefill(NamedTuple):
 class Conversation:
     """The messages in Chat form, as an API's reader builds them up."""
 
+    # What the client's API calls those fields of a Chat message that it has at the same place.
+    field_names: Mapping[str, str] = {}
+    # How many converted messages stand before Chat's own `messages`.
+    offset = 0
+    # Whether the API continues a final assistant message with no field that asks for it.
+    continues_unasked = False
+    # Whether Arrow has filled past calls with nulls, and whether it only looks so. See `padding`.
+    is_padded = may_be_padded = False
+    # Whether the client asks for a reply that does not show its reasoning.
+    hides_reasoning = False
+    # The field and the reason, if the prompt can't be written.
+    fault: tuple[str, str] | None = None
+
     def __init__(self, format: Format) -> None:
         self.format = format
         self.messages: list[Message] = []
         # Where the messages that were converted stand in the client's body, by their positions.
         self.places: dict[int, str] = {}
-        # What the client's API calls those fields of a Chat message that it has at that place.
-        self.field_names: Mapping[str, str] = {}
-        # How many converted messages stand before Chat's own `messages`.
-        self.offset = 0
         # Each `tools` field by its message's position; -1 is the request's own.
         self.tool_lists: dict[int, ToolList] = {}
         # The tools that a later message takes back.
         self.withdrawn: set[str] = set()
-        # Whether the API continues a final assistant message with no field that asks for it.
-        self.continues_unasked = False
-        # Whether Arrow has filled past calls with nulls, and whether it only looks so: `padding`.
-        self.is_padded = self.may_be_padded = False
-        # Whether the client asks for a reply that does not show its reasoning.
-        self.hides_reasoning = False
-        # The field and the reason, if the prompt can't be written.
-        self.fault: tuple[str, str] | None = None
 
     def add(self, message: Message, place: str) -> None:
         self.places[len(self.messages)] = place
@@ -131,9 +132,8 @@ class Conversation:
         """Where the client wrote a message, or one of its fields."""
         if position in self.places:
             place, field = self.places[position], self.field_names.get(field, "")
-        else:
-            place = f"messages[{position - self.offset}]"
-        return f"{place}.{field}" if field else place
+            return f"{place}.{field}" if field else place
+        return f"messages[{position - self.offset}]{field and '.'}{field}"
 
     def unpadded(self, tools: Mapping[str, Tool], if_proven: bool = False) -> Conversation:
         """Without Arrow's nulls in the arguments of past calls."""

@@ -39,8 +39,9 @@ _ERROR_PAGE = re.compile(
 def is_reply(output: Any) -> bool:
     """Whether this is what a provider made of a turn, rather than the model's text or ids."""
     if isinstance(output, str):
-        # A model may write about streams too, but its text then ends in a marker.
-        return not output.endswith("|>") and _STREAM_START.match(output) is not None
+        return _STREAM_START.match(output) is not None and not _ends_a_turn(output)
+    if type(output) is dict:
+        return True
     first = output[0] if isinstance(output, list | tuple) and output else output
     if isinstance(first, str):
         return all(isinstance(line, str) for line in output) and is_reply("\n".join(output))
@@ -55,9 +56,9 @@ def read_choices(output: Any) -> list[Choice]:
     try:
         reply = output if type(output) is dict else _as_reply(output)
         check_no_error(_error(reply), OUTPUT)
-        if _api_of_chunks([reply]):
-            raise RequestError(OUTPUT, "is one chunk of a stream; pass the list of all its chunks")
-        for api in _READERS:
+        for api in (chat,) if "choices" in reply else _READERS:
+            if api.is_chunk(reply):
+                raise RequestError(OUTPUT, "is one chunk of a stream; pass the list of them all")
             if api.is_reply(reply):
                 return list(api.read_reply(reply))
         expected = "a reply of Chat Completions, Responses or Anthropic's Messages"
@@ -73,7 +74,7 @@ def read_capture(output: Any) -> Any:
     """
     if isinstance(output, list) and not output:
         raise RequestError(OUTPUT, "is an empty list")
-    if not isinstance(output, str) or output.endswith("|>"):
+    if not isinstance(output, str) or _ends_a_turn(output):
         return output
     text = output.lstrip("\ufeff").strip()
     if text.startswith(("{", "[")):
@@ -84,6 +85,12 @@ def read_capture(output: Any) -> Any:
     elif _ERROR_PAGE.fullmatch(text):
         check_no_error(text, OUTPUT)
     return output
+
+
+def _ends_a_turn(text: str) -> bool:
+    """A model may write a stream or a page too. Its text then has a marker after the last JSON."""
+    marker = text.rfind("|>")
+    return marker >= 0 and text.find("}", marker) < 0
 
 
 def _as_reply(output: Any) -> Json:

@@ -25,8 +25,9 @@ _TEXT_FIELDS = {
 # A video takes the place of one image, as on SGLang.
 _MEDIA = ("image_url", "image", "input_image", "video_url")
 # The fields in which servers, routers and clients put a message's reasoning. The first counts.
-REASONING_FIELDS = (REASONING, "reasoning", "reasoning_details", "thinking_blocks", "thinking")
-# The last three hold blocks. These are a block's fields for text, and those that only label it.
+_BLOCK_FIELDS = ("reasoning_details", "thinking_blocks", "thinking")
+REASONING_FIELDS = (REASONING, "reasoning", *_BLOCK_FIELDS)
+# The fields of a block of reasoning that hold its text, and those that only label it.
 _BLOCK_TEXT = ("text", "thinking", "content")
 _BLOCK_LABELS = ("type", "id", "index", "format", "duration")
 ENCRYPTED = "is encrypted reasoning, which only its server can read; send the reasoning's text too"
@@ -57,7 +58,7 @@ def _reasoning_blocks(message: Mapping[str, Any], field: str, place: str) -> lis
 
 def _reasoning_in_blocks(message: Mapping[str, Any], place: str) -> str:
     """The text itself, or else its summary."""
-    for field in REASONING_FIELDS[2:]:
+    for field in _BLOCK_FIELDS:
         if field in message:
             blocks = _reasoning_blocks(message, field, place)
             for names in (_BLOCK_TEXT, ("summary",)):
@@ -69,10 +70,11 @@ def _reasoning_in_blocks(message: Mapping[str, Any], place: str) -> str:
 
 def check_no_reasoning(message: Mapping[str, Any], place: str) -> None:
     """For a message in which no reasoning was found: refuse it if it has some that is encrypted."""
-    for field in REASONING_FIELDS[2:]:
-        for block in _reasoning_blocks(message, field, place) if field in message else ():
-            if any(value for name, value in block.items() if name not in _BLOCK_LABELS):
-                raise RequestError(f"{place}.{field}", ENCRYPTED)
+    for field in _BLOCK_FIELDS:
+        if field in message:
+            for block in _reasoning_blocks(message, field, place):
+                if any(value for name, value in block.items() if name not in _BLOCK_LABELS):
+                    raise RequestError(f"{place}.{field}", ENCRYPTED)
 
 
 def added_channels(message: Mapping[str, Any]) -> dict[str, Any]:

@@ -205,19 +205,20 @@ def _read_choice(choice: Json, place: str) -> Choice:
         raise RequestError(place, f"has the role {brief(message['role'])}, not 'assistant'")
     if _OUTPUT_FIELDS.isdisjoint(message) and message != {"role": "assistant"}:
         raise RequestError(place, f"must hold an assistant's message, not {brief(message)}")
-    if not (message.get(CALLS) or message.get(LEGACY_CALL)):
+    calls = read_list(message.get(CALLS), f"{place}.{CALLS}")
+    if not (calls or message.get(LEGACY_CALL)):
         return Choice(message, reason)
-    calls = [call for call, _ in read_objects(message.get(CALLS), f"{place}.{CALLS}")]
+    has_ids, objects = False, set()
+    listed = calls or [{"function": message[LEGACY_CALL]}]
+    for position, (call, _) in enumerate(read_objects(listed, f"{place}.{CALLS}")):
+        has_ids |= "id" in call
+        function = call.get("function")
+        if isinstance(function, dict) and isinstance(function.get("arguments"), dict):
+            objects.add(position)
     # In a message as transformers writes it, a call has no id, and an object as its arguments.
-    if "finish_reason" not in choice and not any("id" in call for call in calls):
+    if not has_ids and "finish_reason" not in choice:
         return Choice(message, reason, needs_ids=False)
-    functions = [call.get("function") for call in calls] or [message.get(LEGACY_CALL)]
-    objects = [
-        position
-        for position, function in enumerate(functions)
-        if isinstance(function, dict) and isinstance(function.get("arguments"), dict)
-    ]
-    return Choice(message, reason, (), bool(calls), set(objects))
+    return Choice(message, reason, (), bool(calls), objects)
 
 
 def is_chunk(output: Json) -> bool:

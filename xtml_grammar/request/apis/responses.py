@@ -65,8 +65,8 @@ FIELDS = FieldTable(
     honoured={
         "": "instructions input tools tool_choice parallel_tool_calls reasoning text",
         "input": "<message> <agent_message> role content status <reasoning> summary"
-        " <function_call> <custom_tool_call> call_id name namespace arguments input"
-        " <function_call_output> <custom_tool_call_output> output"
+        " encrypted_content <function_call> <custom_tool_call> call_id name namespace arguments"
+        " input <function_call_output> <custom_tool_call_output> output"
         " <tool_search_call> <tool_search_output> execution <additional_tools> tools",
         "content": f"{_PARTS} <reasoning_text>",
         "output": _PARTS,
@@ -79,7 +79,7 @@ FIELDS = FieldTable(
     },
     refused={
         "": "conversation prompt multi_agent",
-        "input": "encrypted_content <item_reference> <configuration_update> <compaction>"
+        "input": "<item_reference> <configuration_update> <compaction>"
         " <compaction_trigger> <reasoning_deadline> <current_time_reminder> <program>"
         " <program_output> <web_search_call> <file_search_call> <code_interpreter_call>"
         " <image_generation_call> <mcp_call> <mcp_list_tools> <mcp_approval_request>"
@@ -358,7 +358,8 @@ def write_call(request: Request, call: PastCall) -> Json:
 
 
 def _item(kind: str, id_prefix: str, **fields: Any) -> Json:
-    return {"type": kind, "id": new_id(id_prefix), "status": "completed", **fields}
+    status = {} if kind == "custom_tool_call" else {"status": "completed"}
+    return {"type": kind, "id": new_id(id_prefix), **status, **fields}
 
 
 def write_message(request: Request, turn: WrittenTurn) -> Json:
@@ -432,7 +433,7 @@ def _events(reply: Json) -> Iterator[Json]:
     for index, item in enumerate(reply["output"]):
         added = {"type": "response.output_item.added", "output_index": index}
         place = {"item_id": item["id"], "output_index": index}
-        opened = item | {"status": "in_progress"}
+        opened = item | {"status": "in_progress"} if "status" in item else item
         if item["type"] in ("function_call", "custom_tool_call"):
             field = "arguments" if item["type"] == "function_call" else INPUT
             name = f"response.{item['type']}_{field}"
