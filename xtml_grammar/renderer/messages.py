@@ -113,6 +113,8 @@ class PromptWriter:
         self.pieces += _end_tag(self.format, element, False, True)
 
     def text(self, message: Message, field: str, position: int, trained: bool) -> list[PromptPiece]:
+        if (content := message.get(field)) and type(content) is str:
+            return [PromptPiece(content, "text", trained)]
         pieces = []
         for part in content_parts(message, field, self.place(position)):
             if part:
