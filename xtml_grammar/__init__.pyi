@@ -22,6 +22,7 @@ from .renderer.rollout import extend_ids as extend_ids
 from .renderer.template import chat_template as chat_template
 from .reports.report import Report as Report
 from .reports.validation import validate_log as validate_log
+from .request import FailedRequest as FailedRequest
 from .request import Request as Request
 from .request import client_message as client_message
 from .request import read_request as read_request

@@ -58,5 +58,8 @@ def require(module: str, extra: str) -> ModuleType:
 
 def brief(value: object, width: int = 80) -> str:
     """Users' data as it may stand in a message: quoted, escaped and short."""
-    text = repr(value[: width + 1] if isinstance(value, str) else value)
+    try:
+        text = repr(value[: width + 1] if isinstance(value, str) else value)
+    except RecursionError:
+        return "a value that is nested too deeply"
     return text if len(text) <= width else text[: width - 1] + "…"

@@ -12,7 +12,7 @@ from xtml_grammar.grammar import Grammar
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..binding import bind, stop_id
-from ..engine import Engine, EngineFailure, Mask, WholeTurn, without_marker
+from ..engine import Engine, EngineFailure, Mask, WholeTurn, mask_size, without_marker
 from ..processor import LogitsProcessor, whole_processor
 from .emitter import NEEDS_GUARD, guarded_lark
 from .guard import Guarded
@@ -46,7 +46,7 @@ class _Source:
 
 def engine_tokenizer(tokenizer: Tokenizer, stop: int, vocab_size: int | None = None) -> Any:
     """An `llguidance.LLTokenizer` in which no control token matches text."""
-    return _engine_tokenizer(tokenizer, stop, vocab_size or tokenizer.vocab_size)
+    return _engine_tokenizer(tokenizer, stop, mask_size(tokenizer, vocab_size))
 
 
 @owned(bounded(4))
@@ -136,16 +136,3 @@ class LlguidanceLeaf(NamedTuple):
 
 
 ENGINE = Llguidance
-
-
-class Cursor:
-    """A turn in progress, as `backends.sampling` walks it."""
-
-    def __init__(self, request: Any, tokenizer: Tokenizer, **options: Any) -> None:
-        self._matcher = matcher(request, tokenizer, **options)
-
-    def bitmask(self) -> bytes:
-        return bytes(self._matcher.compute_bitmask())
-
-    def accept(self, token: int) -> bool:
-        return bool(self._matcher.consume_token(token))

@@ -10,7 +10,7 @@ from xtml_grammar.grammar import Grammar
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..binding import bind, stop_id
-from ..engine import Engine, EngineFailure, Mask, TurnMatcher, without_marker
+from ..engine import Engine, EngineFailure, Mask, TurnMatcher, mask_size, without_marker
 from ..processor import LogitsProcessor, whole_processor
 
 _CACHE_BYTES = 512 * 2**20
@@ -31,7 +31,7 @@ def _compiler(tokenizer: Tokenizer, stop: int, vocab_size: int) -> Any:
 
 def compile_text(text: str, tokenizer: Tokenizer, stop: int, vocab_size: int | None = None) -> Any:
     """An `xgrammar.CompiledGrammar` for EBNF text, after which `stop` may come."""
-    return _compiler(tokenizer, stop, vocab_size or tokenizer.vocab_size).compile_grammar(text)
+    return _compiler(tokenizer, stop, mask_size(tokenizer, vocab_size)).compile_grammar(text)
 
 
 def matcher_for(text: str, tokenizer: Tokenizer, stop: int, vocab_size: int | None = None) -> Any:
