@@ -7,7 +7,7 @@ import pytest
 
 from tests.engines import ENGINES, Judge
 from tests.format.edits import HONOURED, REFUSED, SOURCE, edited, notes
-from tests.turns import END, TOOLS, answer_request, call, chat, element, end, start, turn
+from tests.turns import END, TOOLS, Marker, answer_request, call, chat, element, end, start, turn
 from xtml_grammar import (
     DefinitionError,
     RequestError,
@@ -86,6 +86,19 @@ def test_rules_that_double_with_each_line_are_refused(load):
     doubling = [f"r{n}: r{n + 1} r{n + 1}" for n in range(40)]
     with pytest.raises(DefinitionError, match="too large"):
         load(*notes("r0"), *doubling, 'r40: "a"')
+
+
+@pytest.mark.parametrize("engine", ["xgrammar", "llguidance", "outlines"])
+def test_a_marker_can_be_renamed_and_keep_its_id(engine, tmp_path):
+    (definition := tmp_path / "gap.lark").write_text(edited(('"<|sep|>"', '"<|gap|>"')))
+    profile = tmp_path / "gap.toml"
+    profile.write_text('extends = "k3"\n[control_tokens]\n"<|gap|>" = 163589\n')
+    format = load_format(definition, profile)
+    assert "<|sep|>" not in format.profile.control_tokens
+    assert "<[163589]>" in compile_request(chat(), format=format).emit("lark")
+    output = [Marker("<|gap|>") if s == "<|sep|>" else s for s in turn(call("now"))]
+    assert not parse("".join(output), chat(tools=TOOLS), format=format).problems
+    assert Judge(chat(tools=TOOLS), engine, format=format).accepts(output)
 
 
 def test_a_definition_is_a_path():

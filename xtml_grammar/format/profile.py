@@ -150,7 +150,12 @@ def _tables(source: str | os.PathLike[str], folder: Path, depth: int) -> dict[st
         raise DefinitionError("profile", f"extends must be a name or a path, not {brief(base)}")
     if depth == _MOST_EXTENDED:
         raise DefinitionError("profile", f"extends runs in a circle, or over {depth} files")
-    return _merged(_tables(base, path.parent, depth + 1), tables)
+    inherited = _tables(base, path.parent, depth + 1)
+    old, new = inherited.get("control_tokens"), tables.get("control_tokens")
+    if isinstance(old, dict) and isinstance(new, dict):
+        # A token that takes an inherited token's id renames that token.
+        inherited["control_tokens"] = {name: n for name, n in old.items() if n not in new.values()}
+    return _merged(inherited, tables)
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
