@@ -10,6 +10,7 @@ import json
 
 from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
+from xtml_grammar.compiler.custom_rules import INPUT_RULE
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.lowering.members import REPEATS, any_one
@@ -24,7 +25,9 @@ from xtml_grammar.tokenizer import Tokenizer
 
 from ..rules.memo import Alternatives
 from ..rules.writer import WIDTHS, RuleWriter
-from .rewriting import answer_apart, narrowed, shortcuts
+from .depth import shallow
+from .lexing import UNFOLLOWED, lexer_loss
+from .rewriting import answer_apart, narrowed, shortcuts, without_long_recursion
 
 NEEDS_GUARD = "// Its matcher bars the markers.\n"
 _STARTS_APART = Loss(
@@ -63,7 +66,16 @@ class _NoTerminal(Exception):
 class _Lark(RuleWriter):
     ROOT = "start"
     DEFINES = ":"
+    # With recursion on the right, each token would complete one open rule for every earlier item.
+    LOOP = "{loop} {item}"
     IS_GUARDED = False
+
+    def arranged(self, lines: list[str]) -> list[str]:
+        return shallow(lines)
+
+    def machine(self, node: ir.Machine, suffix: str = "") -> Alternatives:
+        flat = without_long_recursion(node)
+        return super().machine(flat) if type(flat) is ir.Machine else self.alternatives(flat)
 
     def fits_engine(self, rules: int, characters: int) -> bool:
         mentions = characters // _CHARACTERS_PER_MENTION if self.width == WIDTHS[0] else 0
@@ -90,7 +102,13 @@ class _Lark(RuleWriter):
         return super().choice(narrowed(apart))
 
     def lexeme(self, node: ir.Lexeme) -> Alternatives:
-        match node.body:
+        if (found := self.whole(node.body)) is None:
+            raise _NoTerminal
+        return found
+
+    def whole(self, body: ir.Node) -> Alternatives | None:
+        """A lexeme as terminals. None if its regex would be too large or too deep."""
+        match body:
             case ir.Literal(text):
                 return (self.literal(text),)
             case ir.Sequence((*before, ir.Text() as text, after)):
@@ -98,10 +116,25 @@ class _Lark(RuleWriter):
                 bodies = self.alternatives(text)
                 return tuple(self.terminal("string", f"{lead}{b} {_regex(after)}") for b in bodies)
         try:
-            budget = Budget(MAX_AUTOMATON_STEPS * (1 if type(node.body) is ir.Machine else 100))
-            return (self.terminal("lexeme", _regex(node.body, budget)),)
+            budget = Budget(MAX_AUTOMATON_STEPS * (1 if type(body) is ir.Machine else 100))
+            return (self.terminal("lexeme", _regex(body, budget)),)
         except (TooComplex, RecursionError):
-            raise _NoTerminal from None
+            return None
+
+    def unit(self, node: ir.Unit) -> Alternatives:
+        """A custom tool's grammar becomes free text if the lexer might never let it end."""
+        if not node.rules or not node.rules[0][0].startswith(INPUT_RULE):
+            return super().unit(node)
+        nodes = ir.walk(node)
+        start = next(n for n in nodes if type(n) is ir.Rule and n.name == INPUT_RULE)
+        is_lexed = all(self.whole(n.body) for n in nodes if type(n) is ir.Lexeme)
+        loss = lexer_loss(ir.Unit(start, node.rules, ())) if is_lexed else UNFOLLOWED
+        if loss:
+            self.losses[ir.Reference(node.rules[0][0])] = (loss,)
+        if loss is not UNFOLLOWED:
+            return super().unit(node)
+        self.replace(start, ir.Text(ir.ANY_TEXT, 0, None, ir.Encoding.RAW))
+        return self.alternatives(node.body)
 
     def text(self, node: ir.Text) -> Alternatives:
         for text, losses in loosenings(node):
@@ -164,10 +197,12 @@ class _Lark(RuleWriter):
         if len(tracked) < len(once):
             self.losses[node] = (REPEATS,)
         tracked.sort(key=lambda member: not member.required)
-        terms = [self.term(any_one([member])) for member in tracked]
-        other = self.term(any_one(others)) if any(m.key is not ir.NOTHING for m in others) else None
+        other = any_one(others)
+        # Untracked members come in a loop after each tracked one, so only the latter recur.
+        more = ir.repeat(ir.sequence(node.separator, other))
+        terms = [self.term(ir.sequence(any_one([member]), more)) for member in tracked]
         separator, needed = self.term(node.separator), sum(m.required for m in tracked)
-        name = self.name("members", repr((terms, other, separator, needed, node.least, node.most)))
+        name = self.name("members", repr((terms, separator, needed, node.least, node.most)))
         ends = [f"is_ones([0:{needed}])"] * bool(needed)
         ends += [f"bit_count_ge([0:{len(terms)}], {node.least})"] * bool(node.least)
         # Optional members may only take the places that the required ones leave.
@@ -178,10 +213,10 @@ class _Lark(RuleWriter):
         for bit, term in usable:
             conditions = [f"bit_clear({bit})", *room * (bit >= needed)]
             later.append(_when(f"{separator} {term} {name}::set_bit({bit})", conditions))
-        later += [f"{separator} {other} {name}::_"] if other else []
         self.add(f"{name}::_", "\n  | ".join(later))
         firsts = [f"{term} {name}::{1 << bit:#x}" for bit, term in usable]
-        firsts += [f"{other} {name}::0x0"] if other else []
+        if other is not ir.NOTHING:
+            firsts.append(f"{self.term(ir.sequence(other, more))} {name}::0x0")
         return (self.define("members", (*firsts, *[""] * (not ends))),)
 
     def terminal(self, word: str, expression: str) -> str:
@@ -194,14 +229,16 @@ class _LarkByDigit(_Lark):
     """Writes every number as rules over single characters. If only one were, another number's
     terminal in the same place would swallow its digits."""
 
+    def whole(self, body: ir.Node) -> Alternatives | None:
+        return None if is_number(body) else super().whole(body)
+
     def lexeme(self, node: ir.Lexeme) -> Alternatives:
+        if found := self.whole(node.body):
+            return found
         if is_number(node.body):
-            digits = encode(node.body, ir.Encoding.JSON, self.context.format)  # splits literals
-            return self.alternatives(digits)
-        try:
-            return super().lexeme(node)
-        except _NoTerminal:
-            return self.alternatives(node.body)
+            # Encoding a number changes nothing, except that it splits literals into characters.
+            return self.alternatives(encode(node.body, ir.Encoding.JSON, self.context.format))
+        return self.alternatives(node.body)
 
 
 class _GuardedLark(_Lark):

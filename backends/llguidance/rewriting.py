@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 
 from xtml_grammar import charset, ir
 from xtml_grammar.format.definition import Format
+from xtml_grammar.limits import MAX_REQUEST_STEPS, Budget
 from xtml_grammar.lowering.spelling import spell
+from xtml_grammar.regular.automaton import build_machine
 from xtml_grammar.regular.barring import opening
+from xtml_grammar.regular.measure import first_characters
 
 # llguidance gives up on a turn where more than 2,000 alternatives are open at once.
 _MOST_ALTERNATIVES = 900
+# The most states in a row that may each recur into the next.
+_LONGEST_CHAIN = 16
 
 
 def shortcuts(text: ir.Text, format: Format) -> list[ir.Node]:
@@ -30,6 +36,59 @@ def shortcuts(text: ir.Text, format: Format) -> list[ir.Node]:
         return [ir.repeat(without(raw), text.least, text.most) for raw in (first, second)]
     apart = ir.sequence(ir.repeat(ir.Chars(first), 1), without(charset.union(first, second)))
     return [ir.repeat(ir.choice(without(first), apart), text.least)]
+
+
+def without_long_recursion(machine: ir.Machine) -> ir.Node:
+    """The same language, at a flat cost for each token.
+
+    A state's rule recurs on the right, and at each possible end llguidance completes one rule for
+    every edge taken so far. So a state's edge to itself becomes a loop, and a long row is halved.
+
+    Before: `s ::= a s | b t`. After: `s ::= a* b t`.
+    """
+    labels, states = machine.labels, machine.states
+    is_row = all([t for _, t in edges] == [n + 1] for n, (_, edges) in enumerate(states[:-1]))
+    if len(states) > _LONGEST_CHAIN and is_row and not states[-1].edges:
+        return _halved_row([labels[edges[0][0]] for _, edges in states[:-1]], states)
+    loops = {
+        n: ir.repeat(ir.choice(*(labels[label] for label, t in edges if t == n)))
+        for n, (_, edges) in enumerate(states)
+        if any(target == n for _, target in edges)
+    }
+    if not loops:
+        return machine
+
+    def expand(state: int) -> tuple[bool, list[tuple[ir.Node, int]]]:
+        accepting, edges = states[state]
+        onward = ((labels[label], target) for label, target in edges if target != state)
+        return accepting, [(ir.sequence(label, loops.get(t, ir.EMPTY)), t) for label, t in onward]
+
+    rest = build_machine(0, expand, Budget(MAX_REQUEST_STEPS))
+    return ir.sequence(loops.get(0, ir.EMPTY), rest)
+
+
+def _halved_row(labels: list[ir.Node], states: tuple[ir.State, ...]) -> ir.Node:
+    """A path ends in the row's first half, or takes all of that half and ends in the second."""
+
+    @cache
+    def whole(start: int, end: int) -> ir.Node:
+        if end - start <= _LONGEST_CHAIN:
+            return ir.rule("row", ir.sequence(*labels[start:end]))
+        middle = (start + end) // 2
+        return ir.rule("row", ir.sequence(whole(start, middle), whole(middle, end)))
+
+    def ending_before(start: int, end: int) -> ir.Node:
+        if end - start > _LONGEST_CHAIN:
+            middle = (start + end) // 2
+            late = ir.sequence(whole(start, middle), ending_before(middle, end))
+            return ir.rule("part", ir.choice(ending_before(start, middle), late))
+        rest = ir.NOTHING
+        for state in reversed(range(start, end)):
+            onward = ir.sequence(*labels[state : state + 1], rest)
+            rest = ir.optional(onward) if states[state].accepting else onward
+        return rest
+
+    return ending_before(0, len(states))
 
 
 def narrowed(items: tuple[ir.Node, ...]) -> tuple[ir.Node, ...]:
@@ -81,25 +140,10 @@ def answer_apart(items: tuple[ir.Node, ...]) -> tuple[ir.Node, ...]:
     for item in items if answer else ():
         match item:
             case ir.Sequence((ir.Text(language, least, most, encoding), *rest)) if answer:
-                start = ir.sequence(ir.chars(charset.invert(_first(answer))), ir.ANY_TEXT)
+                other = charset.invert(first_characters(answer))
+                start = ir.sequence(ir.chars(other), ir.ANY_TEXT)
                 text = ir.Text(ir.intersection(language, ir.optional(start)), least, most, encoding)
                 apart += [ir.sequence(text, *rest), ir.sequence(answer, *rest)]
             case _:
                 apart.append(item)
     return tuple(apart) if len(apart) > len(items) else items
-
-
-def _first(node: ir.Node) -> charset.Charset:
-    """At least the characters that a JSON value can start with."""
-    match node:
-        case ir.Literal(text):
-            return charset.of(text[0])
-        case ir.Chars(ranges):
-            return ranges
-        case ir.Choice(items) if ir.EMPTY not in items:
-            return charset.union(*map(_first, items))
-        case ir.Sequence((ir.Choice((head, ir.EMPTY)), *rest)):
-            return charset.union(_first(head), _first(ir.sequence(*rest)))
-        case ir.Sequence((body, *_)) | ir.Rule(_, body) | ir.Lexeme(body) | ir.Unit(body):
-            return _first(body)
-    return charset.ALL

@@ -40,6 +40,8 @@ class RuleWriter(ABC):
     ROOT: ClassVar[str] = "root"
     DEFINES: ClassVar[str] = "::="
     JOINER: ClassVar[str] = "_"
+    # One more turn of a loop. Engines differ in which side they can recur on at a flat cost.
+    LOOP: ClassVar[str] = "{item} {loop}"
     TEXT_PASSES: ClassVar[tuple[Pass, ...]] = PASSES
 
     def __init__(self, context: Context, width: int, string_steps: int) -> None:
@@ -70,6 +72,7 @@ class RuleWriter(ABC):
         lines, losses, costs = self._current.gather()
         for node, steps in costs.items():  # what the memo held counts too
             self._pay(node, steps)
+        lines = self.arranged(lines)
         text = "\n".join([*lines, ""])
         if len(text) > limits.MAX_ARTIFACT_BYTES or not self.fits_engine(len(lines), len(text)):
             raise TooWide
@@ -107,6 +110,10 @@ class RuleWriter(ABC):
 
     def fits_engine(self, rules: int, characters: int) -> bool:
         return True
+
+    def arranged(self, lines: list[str]) -> list[str]:
+        """A last rewriting of the finished rules."""
+        return lines
 
     def segment(self, text: str) -> str:
         tokenizer = self.context.tokenizer
@@ -155,6 +162,10 @@ class RuleWriter(ABC):
         self._memo.size += _BYTES_PER_NODE
         return written
 
+    def replace(self, node: ir.Node, other: ir.Node) -> None:
+        """From now on, write `other` wherever `node` stands."""
+        self._known[node] = self._write(other)
+
     def term(self, node: ir.Node) -> str:
         found = self.alternatives(node)
         return found[0] if len(found) == 1 else self.define("choice", found)
@@ -170,7 +181,8 @@ class RuleWriter(ABC):
             return self.alternatives(lower_repeat(node))
         once = self.alternatives(node.item)
         name = self.name("more", self.body(once))
-        self.add(name, self.body((*(f"{item} {name}" for item in once if item), "")))
+        turns = (self.LOOP.format(item=item, loop=name) for item in once if item)
+        self.add(name, self.body((*turns, "")))
         return tuple(f"{item} {name}".strip() for item in once) if node.least else (name,)
 
     def machine(self, node: ir.Machine, suffix: str = "") -> Alternatives:

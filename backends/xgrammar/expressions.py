@@ -13,6 +13,7 @@ from itertools import pairwise
 from xtml_grammar import charset, ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
+from xtml_grammar.regular.measure import first_characters
 
 from .cost import expression_scan_cost
 from .nodes import Fused
@@ -33,7 +34,7 @@ def cut(node: ir.Node, follow: Charset) -> ir.Node | None:
             if len(options) == len(items):
                 return ir.choice(*options)
         case ir.Repeat(item, least, int(most)) if not isinstance(item, ir.Chars):
-            again = () if most == 1 else first(item, ())
+            again = () if most == 1 else first_characters(item)
             if inner := cut(item, charset.union(follow, again)):
                 return ir.repeat(inner, least, most)
         case ir.Sequence(items):
@@ -45,7 +46,7 @@ def cut(node: ir.Node, follow: Charset) -> ir.Node | None:
 def _cut_sequence(items: tuple[ir.Node, ...], follow: Charset) -> ir.Node | None:
     follows = [follow]
     for item in reversed(items[1:]):
-        follows.append(first(item, follows[-1]))
+        follows.append(first_characters(item, follows[-1]))
     pieces, start = [], 0
     for end, after in enumerate(reversed(follows), 1):
         run = items[start:end]
@@ -60,25 +61,6 @@ def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
     if charset.intersect(follow, _RUN_INTO):
         return None
     return Fused(node, ir.chars(follow))
-
-
-@bounded(1024)
-def first(node: ir.Node, follow: Charset) -> Charset:
-    """The characters that can come first in `node`, where one of `follow` comes after it."""
-    match node:
-        case ir.Chars(ranges):
-            return ranges
-        case ir.Literal(text):
-            return charset.of(text[0])
-        case ir.Choice(items):
-            return charset.union(*(first(item, follow) for item in items))
-        case ir.Repeat(item, least, _):
-            return charset.union(first(item, follow), () if least else follow)
-        case ir.Sequence(items):
-            for item in reversed(items):
-                follow = first(item, follow)
-            return follow
-    raise TypeError(f"{type(node).__name__} is not plain")
 
 
 @bounded(1024)

@@ -14,7 +14,7 @@ from xtml_grammar.lowering.counting import ENDLESS, spend_on_counting
 from xtml_grammar.lowering.pipeline import Draft
 from xtml_grammar.lowering.spelling import Spelled, unspell
 from xtml_grammar.regular.barring import may_open_marker, opening
-from xtml_grammar.regular.measure import measure
+from xtml_grammar.regular.measure import first_characters, measure
 
 from . import expressions
 from .cost import expression_scan_cost, scan_cost
@@ -77,7 +77,7 @@ def fuse_expression(draft: Draft) -> Draft:
     cost = 0 if draft.text.is_free else expression_scan_cost(language)
     draft.budget.spent += int(cost * _STEPS_PER_MS)
     if cost > _WORTH_CUTTING_MS and not may_open_marker(language, draft.format.markers):
-        pieces = expressions.cut(draft.node, expressions.first(follow, ()))
+        pieces = expressions.cut(draft.node, first_characters(follow))
         if pieces and type(pieces) is not Fused:
             return draft._replace(node=Followed(pieces, follow))
     return draft._replace(node=Fused(draft.node, follow))

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import re
 
 import lark
@@ -112,6 +113,7 @@ NESTED = [
     'start: ("(" start ")" start)?',
     'start: (part?)*\npart: "(" start ")"',
     'start: ("a"* part*)+\npart: "(" start ")"',
+    'start: part+\npart: /a+/ | "," | "(" start? ")"',
 ]
 
 
@@ -131,6 +133,48 @@ def test_nested_grammars_are_rules(definition, engine):
     assert not judge.relaxations
     for text in [*words("a()", 3), "a,a", "(a,a)", "()()", "(()", "(" * 12 + "a" + ")" * 12]:
         assert judge.accepts(written(text)) == oracle(text), text
+
+
+WORD = "\nWORD: /[a-z]+/"
+NUMBERS = "\n%import common.INT\n%import common.NUMBER"
+
+
+@pytest.mark.parametrize(
+    ("definition", "text", "effect"),
+    [
+        ('start: WORD "s" | "(" start ")"' + WORD, "(cats)", "admits_invalid"),
+        ('start: INT ".." INT | NUMBER | "(" start ")"' + NUMBERS, "(1..2)", "admits_invalid"),
+        ('start: WORD WORD | "(" start ")"' + WORD, "(ab)", "admits_invalid"),
+        ('start: "a" "b" "d" | "abc" | "(" start ")"', "(abd)", "admits_invalid"),
+        ('start: WORD "s" | "(" start ")"\n%ignore " "' + WORD, "(cat s)", "blocks_valid"),
+        ('start: "<a>" (/[^<]+/ | start)* "</a>"', "<a>x y<a>z</a></a>", None),
+        ('start: (WORD | "(" start ")")+' + WORD, "ab(c)d", None),
+    ],
+)
+def test_an_input_can_end_where_a_lexer_would_overrun_a_terminal(definition, text, effect):
+    for engine in CONTEXT_FREE:
+        judge = Judge(custom(definition), engine)
+        assert judge.accepts(written(text))
+        expected = [("run", "format", effect)] if effect and engine == "llguidance" else []
+        assert [(r.tool, r.keyword, r.effect) for r in judge.relaxations] == expected
+        assert judge.accepts(written("((")) == ("admits_invalid" in str(expected))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_llguidance_follows_a_grammar_unless_that_is_listed(seed):
+    rng = random.Random(seed)
+    symbols = ['"a"', '"b"', '"ab"', '"ba"', "/a+/", "/b+/", "/ab?/", "/b*a/", '"(" start ")"']
+
+    def alternative():
+        items = rng.choices(symbols, k=rng.randint(1, 2))
+        return f"({rng.choice([' ', ' | ']).join(items)}){rng.choice(['', '', '?', '*', '+'])}"
+
+    definition = f'start: "(" start ")" | "b" | {alternative()} {alternative()}'
+    request = custom(definition + rng.choice(["", '\n%ignore " "']))
+    judge = Judge(request, "llguidance")
+    for text in words("ab", 4) + [f"({word})" for word in words("ab ", 2)]:
+        if judge.accepts(written(text)) != (is_valid := fits(request, text)):
+            assert judge.relaxed("blocks_valid" if is_valid else "admits_invalid"), text
 
 
 @pytest.mark.parametrize("definition", LOOPS + NESTED)

@@ -10,16 +10,17 @@ import hashlib
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import weighted
-from xtml_grammar.compiler.custom_rules import RuleWriter, Unsafe
+from xtml_grammar.compiler.custom_rules import RuleChecker, Unsafe
 from xtml_grammar.compiler.custom_syntax import InputGrammar, read_input_grammar
 from xtml_grammar.compiler.envelope import Envelope
-from xtml_grammar.compiler.schemas import CompiledSchema
+from xtml_grammar.compiler.schemas import CompiledSchema, custom_schema
 from xtml_grammar.compiler.settings import Settings
-from xtml_grammar.compiler.strings import text_node
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss, Origin, place
+from xtml_grammar.lowering.json.ledger import Site, placed
+from xtml_grammar.lowering.json.strings import fitted, lower_string
+from xtml_grammar.regular.barring import opening
+from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss, Origin
 from xtml_grammar.request.model import INPUT
-from xtml_grammar.schema.shapes import String
 
 _KEYWORD = "format"
 _POINTER = f"/properties/{INPUT}"
@@ -46,33 +47,29 @@ def compile_custom(
     except (Unsafe, TooComplex, RecursionError) as error:
         reason = str(error) if isinstance(error, Unsafe) else "the grammar is too large or too deep"
         value, losses = ir.Unit(_ANY_INPUT, (), ()), [Loss(_KEYWORD, reason, ADMITS, "unsupported")]
-    key = ir.sequence(envelope.argument_start, ir.Segment(envelope.format.escape(INPUT)))
-    typed = (envelope.before_type, envelope.types["string"], value.body, envelope.argument_end)
-    arguments = ir.sequence(key, ir.rule("typed", ir.sequence(*typed)))
-    node = arguments if arguments is ir.NOTHING else ir.Unit(arguments, value.rules, value.strings)
-    notes = tuple(note for loss in losses for note in place(loss, _POINTER, _ORIGINS))
-    placed = (*value.strings, *(ir.Reference(name) for name, _ in value.rules))
-    sites = {part: [(_POINTER, _ORIGINS)] for part in placed}
-    why = f"no input fits its {syntax} grammar"
-    return CompiledSchema(node, why, notes, sites, None, grammar.steps + budget.spent, schema)
+    site = Site(_POINTER, _ORIGINS)
+    notes = tuple(note for loss in losses for note in placed(loss, [site]))
+    why, steps = f"no input fits its {syntax} grammar", grammar.steps + budget.spent
+    return custom_schema(INPUT, value, why, notes, site, steps, schema, envelope)
 
 
 def _as_text(language: ir.Node, settings: Settings, budget: Budget) -> tuple[ir.Unit, list[Loss]]:
-    text, losses = text_node(String(language), ir.Encoding.RAW, settings, budget)
-    strings = (text,) if isinstance(text, ir.Text) and not text.is_free else ()
-    return ir.Unit(text, (), strings), losses
+    string, losses = fitted(ir.JsonString(language, 0, None), settings.markers, budget)
+    if string is None:
+        return ir.Unit(ir.NOTHING, (), ()), losses
+    text, more = lower_string(string, ir.Encoding.RAW, {}, budget)
+    return ir.Unit(text, (), () if text.is_free else (text,)), losses + more
 
 
 def _as_rules(
     grammar: InputGrammar, definition: str, settings: Settings, budget: Budget
 ) -> tuple[ir.Unit, list[Loss]]:
-    opening = settings.markers.open[:2]
+    pair = opening(settings.markers)
     digest = hashlib.blake2b(definition.encode(), digest_size=7).hexdigest()
-    writer = RuleWriter(opening, f"input_{digest}", budget)
+    checker = RuleChecker(pair, digest, budget)
     try:
-        unit = writer.unit(grammar)
+        unit = checker.unit(grammar)
     except Unsafe as error:
         raise Unsafe(f"the grammar is recursive, and {error}") from None
-    narrowed = Loss(_KEYWORD, f"its terminals can't hold {opening}", BLOCKS, "marker_text")
-    unit = ir.Unit(ir.rule("input", unit.body), unit.rules, ())
-    return unit, [narrowed] if writer.narrows_terminals else []
+    narrowed = Loss(_KEYWORD, f"its terminals can't hold {pair}", BLOCKS, "marker_text")
+    return unit, [narrowed] if checker.narrows_terminals else []

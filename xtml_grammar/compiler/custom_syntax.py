@@ -5,8 +5,7 @@ where it is used. Only a rule that contains itself stays a Reference. Recursion 
 end of a rule is a loop: `list: ITEM | list "," ITEM` becomes `ITEM ("," ITEM)*`. So the grammar
 is regular if no Reference is left.
 
-Any way to cut the text into terminals counts, as in Lark's Earley parser. Regular expressions mean
-what they do in Python and Rust: `\\d` and `\\w` are Unicode classes, and `.` stops at `\\n` only.
+Any way to cut the text into terminals counts, as in Lark's Earley parser.
 """
 
 from __future__ import annotations
@@ -19,12 +18,11 @@ from xtml_grammar.caching import weighted
 from xtml_grammar.errors import DefinitionError, brief
 from xtml_grammar.format import notation
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget, TooComplex
-from xtml_grammar.regular.measure import measure
-from xtml_grammar.regular.pattern import PatternError, parse_pattern, search_language
+from xtml_grammar.regular.dialects import ToolParser
+from xtml_grammar.regular.pattern import PatternError, unanchor
 
-_TOKEN = re.compile(r"\\[pPxuN]\{[\w =-]*\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]?|[*+?}]\?|\.", re.DOTALL)
-_SET_OPERATION = re.compile(r"&&|~~|[^\[\\]--[^\]]|(?<=[^\\])\[(?!:).*\w-\w")
-_DOT_ALL = re.compile(r"\(\?[a-z]*s")
+# The rule for the text that may stand before each terminal.
+IGNORED_RULE = "ignored"
 _DIRECTIVE = re.compile(r"^[^\S\n]*%(ignore\b|import[ \t]+common\b)?", re.MULTILINE)
 _IGNORED = "XTML_IGNORED_{}"
 # Lark's library writes these two with lazy repeats, whose meaning depends on its regex engine.
@@ -49,10 +47,8 @@ def read_input_grammar(syntax: str, definition: str) -> InputGrammar:
     try:
         budget.spend(len(definition) * 4)
         if syntax == "regex":
-            pattern = _in_schema_dialect(definition, "")
-            # Checked alone, since the brackets around it could close an unmatched one.
-            parse_pattern(pattern)
-            return InputGrammar(search_language(f"^(?:{pattern})$"), (), None, budget.spent)
+            whole = ir.sequence(ir.Anchor("^"), ToolParser(definition).language(), ir.Anchor("$"))
+            return InputGrammar(unanchor(whole, ir.ANY_TEXT, ir.ANY_TEXT), (), None, budget.spent)
         body, rules = _LarkReader(definition, budget).read()
         return InputGrammar(body, rules, None, budget.spent)
     except PatternError as error:
@@ -64,24 +60,6 @@ def read_input_grammar(syntax: str, definition: str) -> InputGrammar:
     return InputGrammar(ir.ANY_TEXT, (), fault, max(budget.spent, len(definition)))
 
 
-def _in_schema_dialect(regex: str, flags: str, refuse_lazy: bool = False) -> str:
-    """The same expression for the parser of schemas' patterns, whose `.` stops at `\\r` too."""
-    prefix = f"(?{flags.replace('u', '')}u)"
-    may_be_dot_all = _DOT_ALL.search(prefix + regex)
-
-    def rewritten(token: re.Match[str]) -> str:
-        text = token[0]
-        if text == ".":
-            return r"(?:.|[^\n])" if may_be_dot_all else r"[^\n]"
-        if text[0] == "[" and _SET_OPERATION.search(text[:200]):
-            raise PatternError("has a nested class or an operation on classes")
-        if refuse_lazy and text[0] in "*+?}":
-            raise PatternError("has a lazy repeat")
-        return text
-
-    return prefix + _TOKEN.sub(rewritten, regex)
-
-
 class _LarkReader:
     def __init__(self, source: str, budget: Budget) -> None:
         self.budget = budget
@@ -91,7 +69,8 @@ class _LarkReader:
         self.open: list[str] = []
         self.terminals: dict[str, ir.Node] = {}
         ignored = (self.language(notation.Name(name)) for name in self.ignored_names)
-        self.ignored = ir.optional(ir.lexeme(ir.repeat(ir.choice(*ignored), 1)))
+        stretch = ir.lexeme(ir.repeat(ir.choice(*ignored), 1))
+        self.ignored = ir.rule(IGNORED_RULE, ir.optional(stretch))
 
     def directive(self, found: re.Match[str]) -> str:
         """Give what is ignored a terminal's name. No directive may read a file."""
@@ -183,10 +162,7 @@ class _LarkReader:
             return ir.literal(terminal.text)
         if isinstance(terminal, notation.Pattern):
             self.budget.spend(20 * len(terminal.regex))
-            language = parse_pattern(_in_schema_dialect(terminal.regex, terminal.flags, True))
-            if measure(language) is None:
-                raise PatternError("has an anchor or a lookahead in a terminal")
-            return language
+            return ToolParser(terminal.regex, terminal.flags).terminal()
         assert isinstance(terminal, notation.Name)
         name = terminal.name
         if name not in self.terminals:

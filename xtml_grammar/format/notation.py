@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from xtml_grammar import ir
 from xtml_grammar.errors import DefinitionError
-from xtml_grammar.format.regexes import regex_language
+from xtml_grammar.regular.dialects import DefinitionParser
 from xtml_grammar.regular.pattern import PatternError
 
 _DIRECTIVE = re.compile(r"^[ \t]*%(?!import[ \t]+common\b)(\w+)", re.MULTILINE)
@@ -156,9 +156,9 @@ class Notation:
         return expression
 
     def language(
-        self, expression: Expression, path: tuple[str, ...], guards: Collection[ir.Node]
+        self, expression: Expression, path: tuple[str, ...], is_guard: Callable[[ir.Node], bool]
     ) -> ir.Node:
-        """`path` names the rules that lead to the expression. `guards` are `regex_language`'s."""
+        """`path` names the rules that lead here. `is_guard` is for `DefinitionParser`."""
         self._expansions += 1
         if self._expansions > _MOST_EXPANSIONS or len(path) > 50:
             self.refuse(path[0], "is too large or too deep once its names are written out")
@@ -166,27 +166,22 @@ class Notation:
             case String(text):
                 return ir.literal(text)
             case Pattern(regex, flags):
-                return self._pattern_language(regex, flags, path[-1], guards)
+                try:
+                    return DefinitionParser(regex, flags, is_guard).terminal()
+                except PatternError as error:
+                    allowed = "Allowed are classes, groups, alternatives and greedy repeats"
+                    self.refuse(path[-1], f"{spell(Pattern(regex))} {error}. {allowed}")
             case Series(items):
-                return ir.sequence(*(self.language(item, path, guards) for item in items))
+                return ir.sequence(*(self.language(item, path, is_guard) for item in items))
             case Alternatives(items):
-                return ir.choice(*(self.language(item, path, guards) for item in items))
+                return ir.choice(*(self.language(item, path, is_guard) for item in items))
             case Repeated(item, least, most):
-                return ir.repeat(self.language(item, path, guards), least, most)
+                return ir.repeat(self.language(item, path, is_guard), least, most)
         name = expression.name
         if expression.arguments or name in path or name in ("OPEN", "CLOSE", "SEP", "END"):
             allowed = "strings, regular expressions, and rules of those that do not recur"
             self.refuse(path[-1], f"text can't hold {spell(expression)}; it is made of {allowed}")
-        return self.language(self[name], (*path, name), guards)
-
-    def _pattern_language(
-        self, regex: str, flags: str, owner: str, guards: Collection[ir.Node]
-    ) -> ir.Node:
-        try:
-            return regex_language(regex, flags, guards)
-        except PatternError as error:
-            allowed = "classes, groups, alternatives and greedy repeats"
-            self.refuse(owner, f"{spell(Pattern(regex))} {error}. Allowed are {allowed}")
+        return self.language(self[name], (*path, name), is_guard)
 
     def _read(self, owner: str, tree: Any) -> Expression:
         kind = getattr(tree, "data", None)

@@ -20,6 +20,7 @@ from xtml_grammar.format.notation import (
 )
 from xtml_grammar.format.profile import Profile
 from xtml_grammar.regular.automaton import determinize
+from xtml_grammar.regular.barring import opening, without_opening
 
 # TEXT's lookahead says "no marker". It keeps that meaning in a copy whose markers were respelled.
 _RELEASED_MARKERS = ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
@@ -40,7 +41,9 @@ def read_markers(notation: Notation, profile: Profile) -> Markers:
         if any(text.startswith(other) or other.startswith(text) for other in spellings):
             notation.refuse(name, "must differ from the other markers, and begin none of them")
         if text not in profile.control_tokens:
-            notation.refuse(name, f"must be among the profile's control_tokens; add {text} there")
+            reason = f"must be among the profile's control_tokens; add {text} there"
+            renaming = "tokens can't share an id, so one with an inherited id renames that token"
+            notation.refuse(name, f"{reason} ({renaming})")
         spellings.append(text)
     return Markers(*spellings)
 
@@ -50,7 +53,6 @@ class TextReader:
         self._notation = notation
         self._markers = markers
         self._profile = profile
-        self._guards = [ir.choice(*map(ir.literal, m)) for m in (markers, _RELEASED_MARKERS)]
         self._bodies: dict[Expression, Body] = {}
 
     def body(self, expression: Expression, rule: str) -> Body:
@@ -64,14 +66,13 @@ class TextReader:
         if body.text.language is ir.ANY_TEXT:
             return body
         rule = expression.name if isinstance(expression, Name) else rule
-        opening = self._markers.open[:2]
-        opens_marker = ir.sequence(ir.ANY_TEXT, ir.literal(opening), ir.ANY_TEXT)
-        writable = ir.intersection(body.text.language, ir.complement(opens_marker), _SOME_TEXT)
+        pair = opening(self._markers)
+        writable = without_opening(body.text.language, pair)
         machines = [determinize(language).machine for language in (body.text.language, writable)]
         if None in machines:
             notation.refuse(rule, "needs too large an automaton; use smaller counts")
         if ir.NOTHING in machines:
-            notation.refuse(rule, f"must admit some text without {opening}, which begins a marker")
+            notation.refuse(rule, f"must admit some text without {pair}, which begins a marker")
         return body
 
     def index(self) -> Body:
@@ -120,21 +121,25 @@ class TextReader:
 
     def _require(self, name: str, wanted: ir.Node, form: str) -> None:
         found = self._language(Name(name), name)
-        if found is not wanted and not (_is_subset(found, wanted) and _is_subset(wanted, found)):
+        if not _is_same(found, wanted):
             self._notation.refuse(name, f"must be {form}")
 
     def _language(self, expression: Expression, rule: str) -> ir.Node:
         if expression == Name(rule):
             expression = self._notation[rule]
-        return self._notation.language(expression, (rule,), self._guards)
+        return self._notation.language(expression, (rule,), self._is_guard)
+
+    def _is_guard(self, language: ir.Node) -> bool:
+        """Whether a negative lookahead for `language` says "no marker" and no more."""
+        guards = (ir.choice(*map(ir.literal, m)) for m in (self._markers, _RELEASED_MARKERS))
+        return any(_is_same(language, guard) for guard in guards)
 
 
 def check_escapes(profile: Profile) -> None:
     """Reading a value must undo its escapes, which takes one character that begins them all."""
     escapes = profile.attribute_escapes
-    is_reversible = len({text for _, text in escapes}) == len(dict(escapes)) == len(
-        escapes
-    ) and all(
+    is_one_to_one = len({text for _, text in escapes}) == len(dict(escapes)) == len(escapes)
+    is_reversible = is_one_to_one and all(
         text[0] == escapes[0][0] and not any(c in text[1:] for c, _ in escapes[1:])
         for _, text in escapes
     )
@@ -147,6 +152,10 @@ def _is_guarded(expression: Expression) -> bool:
     while isinstance(expression, Repeated):
         expression = expression.item
     return any(isinstance(e, Pattern) and "(?!" in e.regex for e in alternatives_of(expression))
+
+
+def _is_same(language: ir.Node, other: ir.Node) -> bool:
+    return language is other or (_is_subset(language, other) and _is_subset(other, language))
 
 
 def _is_subset(language: ir.Node, other: ir.Node) -> bool:

@@ -106,6 +106,8 @@ def lower_repeat(node: ir.Repeat) -> ir.Node:
     Before: `item{0,3}`. After: `(item)? | two (item)?`, with `two ::= item item`.
     """
     item = node.item
+    if node.most is not None and node.most >= node.least + ENDLESS:
+        return ir.repeat(item, node.least)
     if isinstance(item, ir.Chars) and max(node.least, node.most or 0) <= _LONGEST_CHAIN:
         # In a chain of tail calls, an engine can work out a run of digits' masks in advance.
         tail = ir.repeat(item) if node.most is None else ir.EMPTY

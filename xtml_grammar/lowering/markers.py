@@ -12,7 +12,6 @@ state, so the forms here have as few as possible.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import Budget
 from xtml_grammar.lowering.spelling import Spelled, encode, spell, unspell
 from xtml_grammar.regular.automaton import build_machine
-from xtml_grammar.regular.barring import may_open_marker, opening
+from xtml_grammar.regular.barring import ends, may_open_marker, opening
 
 # Free text
 
@@ -93,11 +92,13 @@ def _near_misses(format: Format, raw: Charset) -> tuple[ir.Node, ir.Node]:
         ways = (ir.sequence(ir.literal(c), astray(group)) for c, group in deeper.items())
         return ir.choice(except_for(nexts), *ways)
 
-    ends = {word[-1:] for word in words}
+    finals = {word[-1:] for word in words}
     beginnings = (word[:length] for word in words for length in range(len(word)))
-    short = (b for b in beginnings if b not in words and (not b or b[-1] in ends))
+    short = (b for b in beginnings if b not in words and (not b or b[-1] in finals))
     no_word = ir.choice(
-        ir.sequence(astray(words), run), ir.sequence(run, except_for(ends)), *map(ir.literal, short)
+        ir.sequence(astray(words), run),
+        ir.sequence(run, except_for(finals)),
+        *map(ir.literal, short),
     )
     return run, ir.sequence(no_word, ir.chars(charset.intersect(letters, charset.of(lasts))))
 
@@ -155,23 +156,6 @@ def bar_in_machine(
 # Expressions
 
 
-class _Ends(NamedTuple):
-    """What an expression's strings may do with the opening's two characters."""
-
-    may_be_empty: bool = False
-    starts_with_second: bool = False
-    ends_with_first: bool = False
-    holds_both: bool = False
-
-    def then(self, right: _Ends) -> _Ends:
-        return _Ends(
-            self.may_be_empty and right.may_be_empty,
-            self.starts_with_second or (self.may_be_empty and right.starts_with_second),
-            right.ends_with_first or (right.may_be_empty and self.ends_with_first),
-            self.holds_both or right.holds_both or self.ends_with_first & right.starts_with_second,
-        )
-
-
 def suits_expression(language: ir.Node, encoding: ir.Encoding, format: Format) -> bool:
     """Whether `bar_in_loops` can keep the opening out of a plain language, at no needless loss."""
     if not may_open_marker(language, format.markers):
@@ -180,7 +164,7 @@ def suits_expression(language: ir.Node, encoding: ir.Encoding, format: Format) -
     if last is ir.ANY_TEXT and not may_open_marker(ir.sequence(*head), format.markers):
         return False  # a machine would end in free text
     pair = opening(format.markers)
-    return not _ends(bar_in_loops(encode(language, encoding, format), pair), pair).holds_both
+    return not ends(bar_in_loops(encode(language, encoding, format), pair), pair).holds_opening
 
 
 @bounded(1024)
@@ -194,7 +178,7 @@ def bar_in_loops(node: ir.Node, pair: str) -> ir.Node:
         case ir.Repeat(item, least, most):
             raw, escapes = unspell(item)
             holds_pair = charset.covers(raw, charset.of(pair))
-            if not holds_pair or least > 1 or most is not None or any(_ends(escapes, pair)):
+            if not holds_pair or least > 1 or most is not None or any(ends(escapes, pair)):
                 return ir.repeat(bar_in_loops(item, pair), least, most)
             bars, some_bars = (ir.repeat(ir.literal(pair[1]), count) for count in (0, 1))
             unit = ir.choice(
@@ -205,19 +189,3 @@ def bar_in_loops(node: ir.Node, pair: str) -> ir.Node:
             loop = ir.sequence(bars, ir.repeat(unit))
             return ir.choice(ir.sequence(loop, unit), some_bars) if least else loop
     return node
-
-
-@bounded(1024)
-def _ends(node: ir.Node, pair: str) -> _Ends:
-    parts = [_ends(child, pair) for child in ir.children(node)]
-    match node:
-        case ir.Literal(text):
-            return _Ends(False, text[0] == pair[1], text[-1] == pair[0], pair in text)
-        case ir.Chars(ranges):
-            return _Ends(False, *(charset.contains(ranges, c) for c in reversed(pair)))
-        case ir.Choice():
-            return _Ends(*map(any, zip(*parts, strict=True)))
-        case ir.Repeat(_, least, _):
-            twice = parts[0].then(parts[0])
-            return twice._replace(may_be_empty=twice.may_be_empty or not least)
-    return reduce(_Ends.then, parts, _Ends(may_be_empty=True))

@@ -12,7 +12,8 @@ from xtml_grammar.regular.barring import may_open_marker, opening
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.relaxation import BLOCKS, Loss
 
-_MOST_POSITIONS = 1000
+# A larger or deeper expression becomes an automaton, which engines read without recursion.
+_MOST_POSITIONS, _MOST_DEPTH = 1000, 60
 # The longest least length to fold: beside a pattern, which multiplies the states, and alone.
 _LONGEST_FOLDED, _LONGEST_FOLDED_ALONE = 32, 128
 
@@ -52,7 +53,7 @@ def determinize(draft: Draft) -> Draft:
     text, facts = draft.text, measure(draft.node)
     if text.is_free:
         return draft
-    if draft.bounds or not facts or facts.size > _MOST_POSITIONS:
+    if draft.bounds or not facts or facts.size > _MOST_POSITIONS or facts.depth > _MOST_DEPTH:
         return as_machine(draft)
     loops = (measure(n.item) for n in ir.walk(draft.node) if type(n) is ir.Repeat)
     # To llama.cpp, a loop that may consume nothing is left recursion.

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from array import array
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from typing import Any
 
 from xtml_grammar import charset
 from xtml_grammar.caching import bounded
@@ -13,6 +16,10 @@ from xtml_grammar.charset import Charset
 LINE_ENDS = charset.of("\n\r\u2028\u2029")
 _SPACE = charset.union(
     LINE_ENDS, charset.of("\t\v\f \xa0\u1680\u202f\u205f\u3000\ufeff"), ((0x2000, 0x200A),)
+)
+# The characters that `str.isspace` knows.
+PYTHON_SPACE = charset.union(
+    charset.subtract(_SPACE, charset.of("\ufeff")), charset.of("\x1c\x1d\x1e\x1f\x85")
 )
 _ASCII_SPACE = charset.intersect(_SPACE, charset.ASCII)
 _LETTER = charset.union(charset.LOWER, charset.UPPER)
@@ -44,12 +51,14 @@ def shorthand(letter: str, is_ascii: bool, is_unicode: bool) -> Charset:
     if letter.isupper():
         return charset.invert(shorthand(letter.lower(), is_ascii, is_unicode))
     if letter == "s":
-        return _ASCII_SPACE if is_ascii else _SPACE
+        return _ASCII_SPACE if is_ascii else PYTHON_SPACE if is_unicode else _SPACE
     if not is_unicode:
         return charset.DIGIT if letter == "d" else charset.WORD
-    names = ("Nd",) if letter == "d" else ("L", "N")
-    parts = [unicode_property(name) or () for name in names]
-    return charset.union(*parts, charset.of("_") if letter == "w" else ())
+    return _matched(re.finditer(rf"\{letter}+", _all_characters()))
+
+
+def _matched(runs: Iterable[Any]) -> Charset:
+    return charset.intersect(tuple((run.start(), run.end() - 1) for run in runs), charset.ALL)
 
 
 @bounded(1)
@@ -63,8 +72,7 @@ def unicode_property(name: str) -> Charset | None:
     import regex
 
     with contextlib.suppress(regex.error):
-        runs = regex.finditer(rf"\p{{{name}}}+", _all_characters())
-        return charset.intersect(tuple((run.start(), run.end() - 1) for run in runs), charset.ALL)
+        return _matched(regex.finditer(rf"\p{{{name}}}+", _all_characters()))
     return None
 
 

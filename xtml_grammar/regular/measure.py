@@ -21,6 +21,8 @@ class Measure(NamedTuple):
     longest: float
     # How often each character set occurs once counted repeats are written out.
     positions: dict[Charset, int]
+    # How deeply its nodes nest.
+    depth: int = 1
 
     @property
     def size(self) -> int:
@@ -58,7 +60,31 @@ def measure(node: ir.Node) -> Measure | None:
     for part in parts:
         for ranges, count in part.positions.items():
             positions[ranges] = min(positions.get(ranges, 0) + count * copies, _LARGEST_COUNT)
-    return Measure(shortest, longest, positions)
+    return Measure(shortest, longest, positions, 1 + max((p.depth for p in parts), default=0))
+
+
+@bounded(1024)
+def first_characters(node: ir.Node, follow: Charset = ()) -> Charset:
+    """At least the characters that can come first, where one of `follow` comes after `node`."""
+    match node:
+        case ir.Chars(ranges):
+            return ranges
+        case ir.Literal(text):
+            return charset.of(text[0])
+        case ir.Choice(items):
+            return charset.union(*(first_characters(item, follow) for item in items))
+        case ir.Repeat(item, least, _):
+            return charset.union(first_characters(item, follow), () if least else follow)
+        case ir.Sequence(items):
+            for item in reversed(items):
+                follow = first_characters(item, follow)
+            return follow
+        case ir.Machine(labels, (ir.State(accepting, edges), *_)):
+            ways = (first_characters(labels[label], charset.ALL) for label, _ in edges)
+            return charset.union(*ways, follow if accepting else ())
+        case ir.Rule(_, body) | ir.Lexeme(body) | ir.Unit(body):
+            return first_characters(body, follow)
+    return charset.ALL
 
 
 def shortest_example(expression: ir.Node) -> str:

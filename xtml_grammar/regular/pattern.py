@@ -1,9 +1,11 @@
-r"""Parses a schema's patterns into regular languages over code points.
+r"""Parses regular expressions into regular languages over code points.
 
 JSON Schema prescribes ECMA-262, but authors paste what their own code uses. So the spellings of
 Python, and a few of Rust and Go, are read too wherever ECMA-262's Unicode mode gives them no
 meaning. For example, `(?i)\Aab{,2}\Z` is the same language as `^[Aa][Bb]{0,2}$`. A pattern that
 can't be read for certain is a PatternError, never a guess.
+
+Lark grammars have their own dialects, which subclass the parser in `dialects.py`.
 """
 
 from __future__ import annotations
@@ -52,24 +54,18 @@ class PatternError(Exception):
 @bounded(512)
 def search_language(pattern: str) -> ir.Node:
     """The strings in which `pattern` matches somewhere, as JSON Schema defines it."""
-    return _unanchor(parse_pattern(pattern), ir.ANY_TEXT, ir.ANY_TEXT)
+    return unanchor(parse_pattern(pattern), ir.ANY_TEXT, ir.ANY_TEXT)
 
 
 def parse_pattern(pattern: str, parts: Callable[[str], ir.Node] | None = None) -> ir.Node:
     """The strings that `pattern` matches whole. With `parts`, `<name>` stands for one of them."""
-    if len(pattern) > limits.MAX_PATTERN_LENGTH:
-        raise PatternError(f"is longer than {limits.MAX_PATTERN_LENGTH:,} characters")
-    parser = _Parser(pattern, parts)
-    node = parser.alternatives(0)
-    if parser.position < len(pattern):
-        raise PatternError("has an unmatched )")
-    return node
+    return PatternParser(pattern, parts=parts).language()
 
 
-def _unanchor(node: ir.Node, before: ir.Node, after: ir.Node) -> ir.Node:
+def unanchor(node: ir.Node, before: ir.Node, after: ir.Node) -> ir.Node:
     """Turn the outer ^ and $ into plain structure, which spares most patterns an automaton."""
     if isinstance(node, ir.Choice) and any(type(n) is ir.Anchor for n in ir.walk(node)):
-        return ir.choice(*(_unanchor(item, before, after) for item in node.items))
+        return ir.choice(*(unanchor(item, before, after) for item in node.items))
     items = list(node.items) if isinstance(node, ir.Sequence) else [node]
     while items and items[0] is _START:
         before, items = ir.EMPTY, items[1:]
@@ -89,13 +85,28 @@ def _is_optional_repeat(node: ir.Node) -> bool:
     return isinstance(node, ir.Repeat) and node.least == 0
 
 
-class _Parser:
-    def __init__(self, pattern: str, parts: Callable[[str], ir.Node] | None) -> None:
+class PatternParser:
+    LINE_ENDS = classes.LINE_ENDS
+    MOST_LENGTH, MOST_DEPTH = limits.MAX_PATTERN_LENGTH, limits.MAX_PATTERN_DEPTH
+
+    def __init__(
+        self, pattern: str, flags: str = "", parts: Callable[[str], ir.Node] | None = None
+    ) -> None:
         self.parts = parts
         self.pattern = pattern
         self.position = 0
         self.properties = 0
-        self.flags: frozenset[str] = frozenset()
+        self.flags = frozenset(flags)
+        # The marks that followed a quantifier: `?` for a lazy repeat, `+` for a possessive one.
+        self.manners: set[str] = set()
+
+    def language(self) -> ir.Node:
+        if len(self.pattern) > self.MOST_LENGTH:
+            raise PatternError(f"is longer than {self.MOST_LENGTH:,} characters")
+        node = self.alternatives(0)
+        if self.position < len(self.pattern):
+            raise PatternError("has an unmatched )")
+        return node
 
     def take(self, expected: re.Pattern[str]) -> re.Match[str] | None:
         found = expected.match(self.pattern, self.position)
@@ -122,8 +133,8 @@ class _Parser:
         self.take(_VERBOSE_COMMENTS if "x" in self.flags else _COMMENTS)
 
     def alternatives(self, depth: int) -> ir.Node:
-        if depth > limits.MAX_PATTERN_DEPTH:
-            raise PatternError(f"nests groups over {limits.MAX_PATTERN_DEPTH} deep")
+        if depth > self.MOST_DEPTH:
+            raise PatternError(f"nests groups over {self.MOST_DEPTH} deep")
         branches: list[ir.Node] = []
         while not branches or self.skip("|"):
             items = []
@@ -140,6 +151,7 @@ class _Parser:
             return atom
         self.skip_comments()
         sign, low, comma, high, manner = found.groups()
+        self.manners.add(manner)
         if sign:
             least, most = _SIMPLE_QUANTIFIERS[sign]
         else:
@@ -171,7 +183,7 @@ class _Parser:
         if character == "[":
             return ir.chars(self.character_class())
         if character == ".":
-            return ir.ANY_CHAR if "s" in self.flags else ir.chars(charset.invert(classes.LINE_ENDS))
+            return ir.ANY_CHAR if "s" in self.flags else ir.chars(charset.invert(self.LINE_ENDS))
         if character == "\\" and self.peek() in _ANCHOR_ESCAPES:
             if self.peek() in "bB" and "u" in self.flags:
                 raise PatternError("has a Unicode word boundary")
@@ -195,15 +207,19 @@ class _Parser:
         self.flags = outer_flags
         if not self.skip(")"):
             raise PatternError("has an unmatched (")
-        if kind and kind[0] in ("?=", "?!"):
-            rest = ir.sequence(body, ir.ANY_TEXT)
-            return ir.Lookahead(rest if kind[0] == "?=" else ir.complement(rest))
-        return body
+        return self.lookahead(body, kind[0] == "?=") if kind and kind[0] in ("?=", "?!") else body
+
+    def lookahead(self, body: ir.Node, is_wanted: bool) -> ir.Node:
+        rest = ir.sequence(body, ir.ANY_TEXT)
+        return ir.Lookahead(rest if is_wanted else ir.complement(rest))
+
+    def starts_with_bracket(self) -> bool:
+        return bool(_BRACKET_AS_MEMBER.match(self.pattern, self.position))
 
     def character_class(self) -> Charset:
         negated = self.skip("^")
         parts: list[Charset] = []
-        starts_with_bracket = _BRACKET_AS_MEMBER.match(self.pattern, self.position)
+        starts_with_bracket = self.starts_with_bracket()
         while (starts_with_bracket and not parts) or not self.skip("]"):
             first = self.class_item()
             if not self.take(_RANGE_DASH):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import heapq
+from typing import NamedTuple
 
 from xtml_grammar import charset, ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
-from xtml_grammar.limits import Budget
+from xtml_grammar.limits import Budget, TooComplex
 
 NEVER = r"[^\u0000-\U0010ffff]"
+# Rust's regex parser refuses an expression that nests over 250 levels.
+MOST_LEVELS = 245
 _SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
@@ -49,47 +52,70 @@ def escape_text(text: str) -> str:
     return "".join(escape(character, ".|{}[]()*+?\\^$") for character in text)
 
 
+class _Piece(NamedTuple):
+    text: str
+    # Whether a quantifier can follow it as it is.
+    is_atomic: bool
+    # The levels of its syntax tree, as Rust's parser counts them.
+    depth: int
+
+
 class RegexWriter:
-    """Writes plain regular structure and machines."""
+    """Writes plain regular structure and machines. Raises TooComplex past `MOST_LEVELS`."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        # Each node's text, and whether a quantifier can follow it as it is.
-        self._written: dict[ir.Node, tuple[str, bool]] = {}
+        self._written: dict[ir.Node, _Piece] = {}
 
     def write(self, node: ir.Node) -> str:
-        return self._piece(node)[0]
+        return self._piece(node).text
 
     def character(self, ranges: Charset) -> str:
         return character_class(ranges)
 
-    def _piece(self, node: ir.Node) -> tuple[str, bool]:
-        if node not in self._written:
-            self._written[node] = self._spell(node)
-        self._budget.spend(1 + len(self._written[node][0]) // 256)
-        return self._written[node]
+    def _piece(self, node: ir.Node) -> _Piece:
+        piece = self._written.get(node)
+        if piece is None:
+            piece = self._written[node] = self._spell(node)
+            if piece.depth > MOST_LEVELS:
+                raise TooComplex
+        self._budget.spend(1 + len(piece.text) // 256)
+        return piece
 
-    def _quantified(self, node: ir.Node, suffix: str) -> tuple[str, bool]:
-        text, atomic = self._piece(node)
-        return (text if atomic else f"(?:{text})") + suffix, False
+    def _quantified(self, node: ir.Node, suffix: str) -> _Piece:
+        text, is_atomic, depth = self._piece(node)
+        if is_atomic:
+            return _Piece(text + suffix, False, depth + 1)
+        return _Piece(f"(?:{text}){suffix}", False, depth + 2)
 
-    def _spell(self, node: ir.Node) -> tuple[str, bool]:
+    def _joined(self, separator: str, items: tuple[ir.Node, ...]) -> tuple[str, int]:
+        texts, _, depths = zip(*[self._piece(item) for item in items], strict=True)
+        return separator.join(texts), max(depths) + 1
+
+    def _spell(self, node: ir.Node) -> _Piece:
         match node:
             case ir.Literal(text):
-                return escape_text(text), len(text) == 1 and text.isascii()
+                return _Piece(escape_text(text), len(text) == 1 and text.isascii(), 1)
             case ir.Chars(ranges):
                 if charset.size(ranges) == 1 and ranges[0][0] < 0x80:
-                    return escape_text(chr(ranges[0][0])), True
-                return self.character(ranges), True
+                    return _Piece(escape_text(chr(ranges[0][0])), True, 1)
+                return _Piece(self.character(ranges), True, 2)
+            case ir.EMPTY:
+                return _Piece("", False, 1)
+            case ir.NOTHING:
+                return _Piece(NEVER, True, 2)
             case ir.Sequence(items):
-                return "".join(map(self.write, items)), False
+                text, depth = self._joined("", items)
+                return _Piece(text, False, depth)
+            case ir.Choice(items) if ir.EMPTY in items:
+                rest = ir.choice(*(item for item in items if item is not ir.EMPTY))
+                # xgrammar's `?` lets a match start in the middle of a group with a loop.
+                return self._quantified(rest, "?" if isinstance(rest, ir.Chars) else "{0,1}")
             case ir.Choice(items):
-                if ir.EMPTY in items:
-                    rest = ir.choice(*(item for item in items if item is not ir.EMPTY))
-                    # xgrammar's `?` lets a match start in the middle of a group with a loop.
-                    return self._quantified(rest, "?" if isinstance(rest, ir.Chars) else "{0,1}")
-                return f"(?:{'|'.join(map(self.write, items))})" if items else NEVER, True
-            case ir.Repeat(item, least, None) if least > 1:  # its `{n,}` has the same flaw
+                text, depth = self._joined("|", items)
+                return _Piece(f"(?:{text})", True, depth + 1)
+            case ir.Repeat(item, least, None) if least > 1:
+                # xgrammar's `{n,}` has the same flaw as its `?`.
                 return self._piece(ir.sequence(ir.repeat(item, least, least), ir.repeat(item)))
             case ir.Repeat(item, least, most):
                 return self._quantified(item, _quantifier(least, most))
