@@ -150,3 +150,12 @@ def test_wide_ranges_hold_their_integers_and_no_others():
         offsets = [sign * 10**n for n in range(0, 45, 3) for sign in (-1, 0, 1)]
         for number in (abs(end + offset) for end in (low, high, 10**21) for offset in offsets):
             assert stepper.matches(str(number)) == (low <= number <= max(low, high))
+
+
+def test_many_disjoint_patterns_each_keep_their_own_language():
+    patterns = {
+        f"^{letter}[a-z0-9_]{{1,12}}$": {"const": letter} for letter in "abcdefghijklmnopqrs"
+    }
+    schema = {"type": "object", "additionalProperties": False, "patternProperties": patterns}
+    found = compiled(schema)
+    assert found.notes == () and len(found.value.body.value.properties) == len(patterns)

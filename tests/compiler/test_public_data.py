@@ -81,6 +81,8 @@ def test_json_schema_test_suite(path):
                 continue  # formats are asserted here
             assert (not validate("".join(output), request)) == case["valid"], label
             if case["valid"]:
-                assert judge.accepts(output), label
+                # Masks write an integer without a point.
+                has_point = schema.get("type") == "integer" and isinstance(case["data"], float)
+                assert judge.accepts(output) != has_point, label
             elif judge.accepts(output):
                 assert is_excused(schema, case["data"], judge.relaxed("admits_invalid")), label

@@ -16,7 +16,6 @@ from xtml_grammar.compiler.record import Record
 from xtml_grammar.errors import brief
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.json.ledger import Site
-from xtml_grammar.lowering.json.strings import SMALL_EXPRESSION
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.measure import measure, shortest_example
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Effect, Loss
@@ -25,6 +24,7 @@ from xtml_grammar.schema.shapes import ANY, NONE, KeyRule, Object, Term, both
 
 _MOST_KEY_REGIONS = 32
 _MOST_BORROWED_NAMES = 64
+_FEW_POSITIONS, _FEW_CLASSES = 200, 10
 
 
 class Scope(NamedTuple):
@@ -71,6 +71,7 @@ class ObjectCompiler:
                 regions = list(self.split(regions, rule))
                 if len(regions) > _MOST_KEY_REGIONS:
                     raise TooComplex
+            regions = [r for r in regions if self.has_keys(r.keys)]
         except TooComplex:
             self.scope.budget.raise_if_exhausted()
             self.lose("patternProperties", "splits the keys in too many ways")
@@ -78,16 +79,23 @@ class ObjectCompiler:
         return regions
 
     def split(self, regions: list[KeyRule], rule: KeyRule) -> Iterator[KeyRule]:
-        for keys, term, _ in regions:
-            for side, both_terms in (
-                (rule.keys, both(term, rule.term)),
-                (ir.complement(rule.keys), term),
-            ):
-                part = ir.intersection(keys, side)
-                if both_terms == NONE or part is ir.NOTHING:
+        """A region that the rule does not touch stays as it is, so most languages stay small."""
+        for region in regions:
+            inside = ir.intersection(region.keys, rule.keys)
+            term = both(region.term, rule.term)
+            if term != NONE:
+                if not self.has_keys(inside):
+                    yield region
                     continue
-                if self.has_example(part) or _count_strings(part, 1, self.scope.budget):
-                    yield KeyRule(part, both_terms)
+                yield KeyRule(inside, term)
+            outside = ir.intersection(region.keys, ir.complement(rule.keys))
+            if outside is not ir.NOTHING:
+                yield KeyRule(outside, region.term)
+
+    def has_keys(self, language: ir.Node) -> bool:
+        if language is ir.NOTHING:
+            return False
+        return self.has_example(language) or _count_strings(language, 1, self.scope.budget) > 0
 
     def ways(self) -> list[ir.Node]:
         """With a witness, such as "some key has no integer", each key that could be it is a way."""
@@ -167,11 +175,20 @@ class ObjectCompiler:
             return True
         parts = language.items if isinstance(language, ir.Intersection) else (language,)
         patterns = [part.item if isinstance(part, ir.Complement) else part for part in parts]
-        if not all((facts := measure(p)) and facts.size <= SMALL_EXPRESSION for p in patterns):
+        if not all(map(_has_small_automaton, patterns)):
             return False
         guesses = (*map(shortest_example, patterns), " ", "")
         matches = self.scope.algebra.matches
         return any(key not in self.terms and matches(language, key) for key in guesses)
+
+
+def _has_small_automaton(pattern: ir.Node) -> bool:
+    """Each class of characters can double the states: `a.{30}b` needs billions."""
+    facts = measure(pattern)
+    if not facts or facts.size > _FEW_POSITIONS:
+        return False
+    classes = (count for ranges, count in facts.positions.items() if charset.size(ranges) > 1)
+    return sum(classes) <= _FEW_CLASSES
 
 
 def _count_strings(language: ir.Node, enough: int, budget: Budget) -> int:

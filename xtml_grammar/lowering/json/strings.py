@@ -20,7 +20,7 @@ from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.schema.shapes import lower_limit
 
 # An expression with up to this many positions needs no automaton to be known as harmless.
-SMALL_EXPRESSION = 1000
+_SMALL_EXPRESSION = 1000
 _SHORT_RUN = 8
 _LARGE_PATTERN = Loss("pattern", "needs too large an automaton", ADMITS, "too_many_states")
 
@@ -136,7 +136,7 @@ def _examples(language: ir.Node, budget: Budget) -> Iterator[str]:
     facts = [found for part in parts if (found := measure(part))]
     size = sum(found.size for found in facts)
     crosses_loops = len(parts) > 1 and any(found.longest == math.inf for found in facts)
-    if len(facts) == len(parts) and size <= SMALL_EXPRESSION and not crosses_loops:
+    if len(facts) == len(parts) and size <= _SMALL_EXPRESSION and not crosses_loops:
         budget.spend(size // 4)
         for part in reversed(parts):
             example = shortest_example(part)
