@@ -45,8 +45,8 @@ class CompiledSchema:
     fault: str | None
     value_steps: int
     # The schema's text, for showing the grammar.
-    source: bytes = field(default=b"", repr=False)
-    style: Style | None = field(default=None, repr=False)
+    source: bytes = field(repr=False)
+    style: Style = field(repr=False)
     subschemas: int = 0
     # The part of `value_steps` that schemas share, such as a format's automaton.
     value_work: dict[object, int] = field(default_factory=dict, repr=False)
@@ -87,9 +87,8 @@ def _lowered(schema: CompiledSchema) -> tuple[LoweredSchema, int]:
 def _lower(schema: CompiledSchema) -> LoweredSchema:
     budget = Budget(2 * limits.MAX_SCHEMA_STEPS + _STEPS_PER_SUBSCHEMA * schema.subschemas)
     budget.cached_work.update(schema.value_work)
-    if not isinstance(schema.value, ir.Unit) or not schema.style:
-        sites = {node: [Site(*site) for site in found] for node, found in schema.sites.items()}
-        return LoweredSchema(schema.value, (), sites, budget)
+    if not isinstance(schema.value, ir.Unit):
+        return LoweredSchema(ir.NOTHING, (), {}, budget)
     try:
         return lower_schema(schema.value, schema.sites, schema.style, budget)
     except RecursionError:

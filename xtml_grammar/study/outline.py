@@ -147,11 +147,7 @@ class _ToolReader(Reader):
         self._arguments: dict[tuple[str, ir.Node], Name] = {}
 
     def section(self, name: str) -> Section:
-        value = self._schema.value
-        if not self._schema.style and isinstance(value, ir.Unit):  # a custom tool's lowered form
-            only = ir.Property("input", ir.CustomText(value), True)
-            value = ir.Arguments(ir.JsonObject((only,), 0, None, False))
-        arguments = self.read(value, "arguments")
+        arguments = self.read(self._schema.value, "arguments")
         self.read_referenced()
         remarks = _remarks(self._schema.notes)
         if (custom := self._tool.input_format) and custom.syntax == "lark":
