@@ -124,6 +124,7 @@ def test_a_csv_file_with_a_column_for_each_part_of_the_request(xtml):
     row = {"messages": request(0)["messages"], "tools": TOOLS, "tool_choice": "", "output": long}
     table = as_csv([row, row | {"tool_choice": "none"}]) + ",,,\r\n\r\na,b,c,d,e\r\n"
     assert counts(xtml, "a.csv", table) == [1, 1, 0, 1]
+    assert counts(xtml, "a.csv", "sep=,\n" + table.replace("output", "Output", 1)) == [1, 1, 0, 1]
     code, _, err = xtml("validate", "a.csv", a_csv=table[:300_000])
     assert code == 2 and "row 3 is cut off" in err
     assert "2 columns named 'output'" in xtml("validate", "a.csv", a_csv="output,output\na,b")[2]

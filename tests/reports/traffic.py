@@ -177,5 +177,6 @@ EXPORTS = {
     "spend.csv": as_csv(litellm_spend()),
     "langfuse.jsonl": as_lines(langfuse()),
     "langfuse.json": json.dumps({"data": langfuse(), "meta": {"page": 1}}),
+    "langfuse.JSON": json.dumps({"meta": {"page": 1}, "data": langfuse()}, indent=1),
     "langfuse.csv": "\ufeff" + as_csv(langfuse(), delimiter=";"),
 }

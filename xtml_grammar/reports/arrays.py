@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import IO
 
 import msgspec
@@ -20,7 +19,7 @@ from xtml_grammar.limits import MAX_LINE_BYTES
 _CHUNK_BYTES = 256_000
 _NOT_BLANK = re.compile(r"[^ \t\r\n]")
 _FIRST_KEY = re.compile(r'\s*\{\s*"\w+"')
-_skip_value = msgspec.json.Decoder(msgspec.Raw).decode
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _read_value = json.JSONDecoder(parse_int=len, strict=False).raw_decode
 
 
@@ -30,6 +29,8 @@ class ArrayReader:
         # In Latin-1 a byte is a character, so an element goes back to the bytes that it was.
         self._text = content.read(_CHUNK_BYTES).removeprefix(b"\xef\xbb\xbf").decode("latin-1")
         self._at = self._count = 0
+        # Only later records have the blanks that follow a comma, so the first buffer has no guess.
+        self._has_guessed = True
 
     def read(self, keys: tuple[str, ...]) -> Iterator[bytes]:
         """`keys` lead from the file's outermost object to the array."""
@@ -42,8 +43,9 @@ class ArrayReader:
         self._take(opening)
         while self._peek() != closing:
             if not keys:
-                yield self._guessed_record() or self._value()
-                self._count += 1
+                records = self._buffered_records() or [self._value()]
+                yield from records
+                self._count += len(records)
             else:
                 key = self._value()
                 self._take(":")
@@ -55,18 +57,21 @@ class ArrayReader:
                 return
         self._take(closing)
 
-    def _guessed_record(self) -> bytes | None:
-        """Records begin alike, so one likely ends where its first key comes again after a comma.
+    def _buffered_records(self) -> list[bytes]:
+        """A shortcut, several times as fast, which is tried once for each buffer.
 
-        Checking that guess is several times faster than decoding the record.
+        Records begin alike, so the last whole one likely ends before the last such beginning.
+        If that guess is wrong, the text up to there is no array, and there are no records.
         """
-        if start := _FIRST_KEY.match(self._text, self._at):
-            end = self._text.find("," + start[0], self._at)
-            with suppress(ValueError, RecursionError):
-                _skip_value(record := self._text[self._at : max(end, 0)].encode("latin-1"))
-                self._at = end
-                return record
-        return None
+        if self._has_guessed or not (start := _FIRST_KEY.match(self._text, self._at)):
+            return []
+        self._has_guessed, end = True, self._text.rfind("," + start[0], self._at)
+        try:
+            records = _split(f"[{self._text[self._at : max(end, 0)]}]".encode("latin-1"))
+        except (ValueError, RecursionError):
+            return []
+        self._at = max(end, self._at)
+        return list(map(bytes, records))
 
     def _value(self) -> bytes:
         has_more = True
@@ -109,6 +114,7 @@ class ArrayReader:
             raise self._fault(f"record {{next:,}} is no JSON, or over {MAX_LINE_BYTES:,} bytes")
         more = self._content.read(max(_CHUNK_BYTES, len(rest)))
         self._text, self._at = rest + more.decode("latin-1"), 0
+        self._has_guessed = False
         return bool(more)
 
     def _fault(self, reason: str = "is cut off or no JSON after record {last:,}") -> XtmlError:

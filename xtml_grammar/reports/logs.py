@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import reprlib
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -20,7 +22,7 @@ from xtml_grammar.validator.records import ID_FIELDS, Record, RecordReader, batc
 _BATCH_BYTES, _BATCH_ROWS = 2_000_000, 2000
 
 
-class Line(NamedTuple):
+class Line(msgspec.Struct):
     number: int
     entry: Any
     # Its line of a batch's input file, or why it has none.
@@ -33,7 +35,7 @@ class Line(NamedTuple):
         holders.append(fields := reader.fields(self.entry))
         for name in ID_FIELDS:
             if (value := fields.get(name)) is not None:
-                place[name] = brief(value) if isinstance(value, list) else value
+                place[name] = value if type(value) is str else _shallow(value)
         if isinstance(self.joined, XtmlError):
             raise self.joined
         if self.joined:
@@ -41,8 +43,15 @@ class Line(NamedTuple):
             request = decoded(batch_request(asked))
         holders.append(fields.get("request") or request)
         record = reader.record(fields, request)
-        holders += record[:2]
+        holders += (record.request, record.output)
         return record
+
+
+def _shallow(value: Any) -> Any:
+    """An id is written into reports, which one that is nested deeply enough would end."""
+    if isinstance(value, (list, dict)) and re.search(r"[\[{]\.\.\.", text := reprlib.repr(value)):
+        return text
+    return value
 
 
 class Batch(NamedTuple):
@@ -72,12 +81,12 @@ class Logs:
                 inputs = _BatchInput(self._requests, stack.enter_context(tempfile.TemporaryFile()))
             for done, (name, source) in enumerate(self.sources.items()):
                 lines, size = [], 0
-                for number, entry, entry_size, share in self._rows(name, source):
-                    joined = inputs.find(entry) if inputs else None
-                    size += entry_size + (len(joined) if isinstance(joined, bytes) else 0)
-                    lines.append(Line(number, entry, joined))
+                for row in self._rows(name, source):
+                    joined = inputs.find(row.entry) if inputs else None
+                    size += row.size + (len(joined) if isinstance(joined, bytes) else 0)
+                    lines.append(Line(row.number, row.entry, joined))
                     if size >= _BATCH_BYTES or len(lines) == _BATCH_ROWS:
-                        yield Batch(name, lines, (done + share) / len(self.sources))
+                        yield Batch(name, lines, (done + row.share) / len(self.sources))
                         lines, size = [], 0
                 if lines:
                     yield Batch(name, lines, (done + 1) / len(self.sources))

@@ -14,7 +14,7 @@ from xtml_grammar.reports.summary import MEASURES, PAIRS_NOTE, REAL, Summary, pa
 from xtml_grammar.reports.tally import Example, Tally
 from xtml_grammar.study.markup import Html, element, page, table
 
-_MOST_GROUPS, _MOST_CARDS, _COLOURS = 24, 6, 6
+_MOST_GROUPS, _COLOURS = 24, 6
 _FIRST_TOOL_BARS, _MOST_TOOLS, _MOST_EXAMPLES = 18, 200, 4
 _MARKER = re.compile(r"(<\|\w+\|>)")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -96,10 +96,10 @@ def _overview(report: Summary) -> Iterator[Html]:
         items = (element("li", s, kind="real" if s.startswith(REAL) else "") for s in sentences)
         yield element("div", element("h3", heading), element("ul", *items), kind="conclusion")
     groups = list(enumerate(report.compared.items()))
-    if len(groups) <= _MOST_CARDS:
-        cards = (_card(n, name if report.groups else "", tally) for n, (name, tally) in groups)
-        yield element("div", *cards, kind="cards")
-    if len(groups) > 1:
+    if not report.groups:
+        figures = (_figure(m.title, m.rate(report.total)) for m in MEASURES.values())
+        yield element("div", *figures, kind="figures")
+    else:
         rows = [
             (measure.title, [_Bar(n, name, measure.rate(tally)) for n, (name, tally) in groups])
             for measure in MEASURES.values()
@@ -113,14 +113,10 @@ def _overview(report: Summary) -> Iterator[Html]:
         yield element("div", table(*pairs_table(report)), kind="scrolls")
 
 
-def _card(place: int, name: str, tally: Tally) -> Html:
-    def figure(title: str, rate: Rate) -> Html:
-        value, interval, counts = rate_text(rate)
-        detail = element("small", f"{interval} · {counts}" if rate.total else "there were none")
-        return element("div", element("b", value), f" {title}", detail, kind="figure")
-
-    figures = element("div", *(figure(m.title, m.rate(tally)) for m in MEASURES.values()))
-    return element("div", name and element("h3", name), figures, kind=f"card {_colour(place)}")
+def _figure(title: str, rate: Rate) -> Html:
+    value, interval, counts = rate_text(rate)
+    detail = element("small", f"{interval} · {counts}" if rate.total else "there were none")
+    return element("div", element("b", value), f" {title}", detail, kind="figure")
 
 
 def _tool_bars(groups: Mapping[str, Tally], name: str) -> list[_Bar]:

@@ -12,7 +12,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
+
+import msgspec
 
 from xtml_grammar import jsontext
 from xtml_grammar.errors import XtmlError, brief, require
@@ -24,17 +26,14 @@ _LINE_SUFFIXES, _CSV_SUFFIXES = (".jsonl", ".ndjson"), (".csv", ".tsv")
 _BUFFER_BYTES = 256_000
 _PARQUET_BATCH_BYTES, _PARQUET_BATCH_ROWS = 2_000_000, 256
 # How a file with an array of records begins, and the keys that lead to that array.
-_ARRAYS = {
-    re.compile(rb"\s*\["): (),
-    re.compile(rb'\s*\{\s*"data"\s*:\s*\[\s*\{'): ("data",),
-    re.compile(rb'\s*\{\s*"log"\s*:\s*\{\s*"(version|creator|browser|pages|entries|comment)"'): (
-        "log",
-        "entries",
-    ),
-}
+_HAR_START = rb'\{\s*"log"\s*:\s*\{\s*"(version|creator|browser|pages|entries|comment|_\w*)"'
+_PAGING = rb'\s*"(meta|object|total\w*|page\w*)"\s*:(\s*\{[^{}]*\}\s*|[^{\[,]*),'
+_PAGE_START = rb'\{(%b)*\s*"data"\s*:\s*\[\s*\{' % _PAGING
+_ARRAYS = {rb"\[": (), _HAR_START: ("log", "entries"), _PAGE_START: ("data",)}
 _RECORD_FIELDS = frozenset(
     {"request", "output", "response", "custom_id", "messages", "choices", "stop_reason"}
 )
+_KNOWN_COLUMNS = _RECORD_FIELDS | {"id", "status", "error", "tools", "tool_choice"}
 # Tools, messages, choices and a reply's blocks come in arrays too, but are parts of one thing.
 _PART_FIELDS = frozenset({"type", "name", "function", "role", "finish_reason"})
 
@@ -42,7 +41,7 @@ _PART_FIELDS = frozenset({"type", "name", "function", "role", "finish_reason"})
 type Needed = Callable[[list[str]], list[str]]
 
 
-class Row(NamedTuple):
+class Row(msgspec.Struct):
     # The line, or the place in an array or a table, from 1.
     number: int
     # JSON text, a table's row, or why the row can't be read.
@@ -93,8 +92,8 @@ def _is_chunk(first: dict[str, Any]) -> bool:
 
 
 def _array_keys(content: IO[bytes]) -> tuple[str, ...] | None:
-    start = content.peek(_BUFFER_BYTES).removeprefix(_BOM)  # type: ignore[attr-defined]
-    return next((keys for opening, keys in _ARRAYS.items() if opening.match(start)), None)
+    start = content.peek(_BUFFER_BYTES).removeprefix(_BOM).lstrip()  # type: ignore[attr-defined]
+    return next((keys for opening, keys in _ARRAYS.items() if re.match(opening, start)), None)
 
 
 @contextmanager
@@ -126,13 +125,13 @@ def read_rows(path: str, needed: Needed = list) -> Iterator[Row]:
         total, share = os.fstat(stored.fileno()).st_size if stored.seekable() else 0, 0.0
         for number, entry in entries:
             share = stored.tell() / total if total and number % 64 == 0 else share
-            yield Row(
-                number, entry, len(entry) if isinstance(entry, bytes) else _size(entry), share
-            )
+            yield Row(number, entry, _size(entry), share)
 
 
-def _size(row: dict[str, str | None] | XtmlError) -> int:
-    return sum(len(cell or "") for cell in row.values()) if isinstance(row, dict) else 0
+def _size(entry: bytes | dict[str, str | None] | XtmlError) -> int:
+    if type(entry) is bytes:
+        return len(entry)
+    return sum(len(cell or "") for cell in entry.values()) if isinstance(entry, dict) else 0
 
 
 def _lines(content: IO[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -156,7 +155,7 @@ def _csv_rows(path: str, content: IO[bytes]) -> Iterator[tuple[int, Any]]:
             if not "".join(cells).strip():
                 continue
             if not names:
-                names = [cell.strip() for cell in cells]
+                names = [_column_name(cell.strip()) for cell in cells]
                 name, count = Counter(filter(None, names)).most_common(1)[0]
                 if count > 1:
                     raise XtmlError(path, f"has {count} columns named {brief(name)}")
@@ -168,10 +167,15 @@ def _csv_rows(path: str, content: IO[bytes]) -> Iterator[tuple[int, Any]]:
                 yield number, dict.fromkeys(names) | dict(zip(names, own, strict=False))
 
 
+def _column_name(title: str) -> str:
+    """People capitalise the titles of columns."""
+    return title.lower() if title.lower() in _KNOWN_COLUMNS else title
+
+
 def _csv_cells(path: str, text: IO[str]) -> Iterator[tuple[int, list[str]]]:
     start = [text.readline()]
-    while start[-1].isspace():
-        start.append(text.readline())
+    while start[-1].isspace() or start[-1].startswith("sep="):  # Excel's hint is no row
+        start[-1:] = ["\n", text.readline()]
     rows = csv.reader(chain(start, text), delimiter=max(",;\t", key=start[-1].count), strict=True)
     number = 0
     while True:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 import re
+import reprlib
 from collections import defaultdict
 from collections.abc import Generator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ from xtml_grammar.validator.records import ID_FIELDS
 
 NO_VALUE = "(none)"
 _ERRORS_KEPT, _PROBLEMS_SHOWN, _FIELDS_SHOWN = 20, 5, 60
+# Unlike `str`, this can't run out of stack on a deeply nested value.
+_NESTED = reprlib.Repr(maxlist=50, maxdict=50, maxstring=256)
 
 
 class Finding(NamedTuple):
@@ -197,10 +200,11 @@ def _named(log: Any) -> dict[str, Any]:
 
 def _group(holders: list[Any], path: str) -> str:
     """The first value at a path: in the record, its request or its reply."""
-    with suppress(RecursionError):
-        for holder in holders:
-            if (value := lookup(holder, path)) is not None:
-                return json.dumps(value) if isinstance(value, bool) else str(value)
+    for holder in holders:
+        if (value := lookup(holder, path)) is not None:
+            if isinstance(value, list | dict):
+                return _NESTED.repr(value)
+            return json.dumps(value) if isinstance(value, bool) else str(value)
     return NO_VALUE
 
 
@@ -210,9 +214,10 @@ def _pairing_key(
     """A request that stands in for all records can't tell them apart, but their ids can."""
     name = next((place[n] for n in reversed(ID_FIELDS) if n in place), None) if is_shared else ""
     # A request that is no JSON, or is nested too deeply to encode, stays without a pair.
-    with suppress(TypeError, ValueError, RecursionError):
+    try:
         return None if name is None else hasher(request, str(name))
-    return None
+    except (TypeError, ValueError, RecursionError):
+        return None
 
 
 def _order(name: str) -> tuple[bool, list[Any]]:

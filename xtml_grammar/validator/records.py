@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -35,7 +35,7 @@ _members = msgspec.json.Decoder(_Members).decode
 _decode = msgspec.json.decode
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct):
     request: Any
     # None where the request is a whole conversation, or has failed.
     output: Any
@@ -60,7 +60,7 @@ class RecordReader:
         has_request: bool = False,
     ) -> None:
         self._request_field, self._output_field = request_field, output_field
-        self._has_request = has_request
+        self._has_request, self._has_paths = has_request, bool(request_field or output_field)
         for name, path in {"request_field": request_field, "output_field": output_field}.items():
             if not isinstance(path, str | None):
                 raise SetupError(name, f"must be a field's name, not {brief(path)}")
@@ -78,7 +78,7 @@ class RecordReader:
 
     def fields(self, entry: Any) -> Fields:
         """A line's or a row's fields. Those that no one will look at may be left out."""
-        if isinstance(entry, str | bytes):
+        if isinstance(entry, (bytes, str)):
             entry = jsontext.read_line(entry, self._decode_line)
         elif isinstance(entry, XtmlError):
             raise entry
@@ -91,14 +91,17 @@ class RecordReader:
         return (
             ("output" in fields or "response" in fields)
             and ("request" in fields or (self._has_request and exports.MARKS.isdisjoint(fields)))
-            and not (self._request_field or self._output_field)
+            and not self._has_paths
         )
 
     def _decode_line(self, line: str | bytes) -> Any:
         try:
             fields = self._decode(line)
+            if type(request := fields.get("request")) is dict and self._is_plain(fields):
+                fields["request"] = _decode_members(request)
+                return fields
             is_input = "custom_id" in fields and ("body" in fields or "params" in fields)
-            if (self._is_plain(fields) and not _is_reply(fields)) or is_input:
+            if is_input or (self._is_plain(fields) and not _is_reply(fields)):
                 for name in _REQUEST_FIELDS:
                     if type(fields.get(name)) is dict:
                         fields[name] = _decode_members(fields[name])
@@ -109,6 +112,9 @@ class RecordReader:
 
     def record(self, fields: Fields, request: Any = None) -> Record:
         """`request` stands in where the record has none."""
+        own, output = fields.get("request"), fields.get("output", fields.get("response"))
+        if self._is_usual(fields, own, output):
+            return Record(own, output)
         export = exports.recognise(fields)
         request_field = self._request_field or export.request_field
         output_field = self._output_field or export.output_field
@@ -135,6 +141,17 @@ class RecordReader:
         if whole and not self._hides_output(fields):
             return Record(whole, None)
         raise XtmlError("line", "has neither `output` nor `response`")
+
+    def _is_usual(self, fields: Fields, request: Any, output: Any) -> bool:
+        """A shortcut for most records: a whole request, and a model's turn or a Chat reply."""
+        if type(request) is not dict or "messages" not in request or self._has_paths:
+            return False
+        is_whole = (
+            output.endswith("|>")
+            if type(output) is str
+            else type(output) is dict and "choices" in output
+        )
+        return is_whole and _STATUS_FIELDS.isdisjoint(fields)
 
     def _conversation(self, fields: Fields, own: Any) -> Any:
         is_request = not (self._request_field or fields.keys().isdisjoint(_CONVERSATION_FIELDS))
