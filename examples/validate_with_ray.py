@@ -1,7 +1,8 @@
 """Validates logs that are too large for one machine: `python validate_with_ray.py LOGS...`.
 
-The logs are JSON Lines or Parquet. Needs `ray[data]`. It joins the cluster that RAY_ADDRESS names,
-or starts one on this machine.
+The logs are JSON Lines or Parquet. Needs `ray[data]`. It joins a cluster that is running, or the one
+that RAY_ADDRESS names. It starts none, since a new cluster asks cloud metadata servers where it
+runs; on one machine, `xtml validate` uses all cores.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import ray
 
 from xtml_grammar import BatchValidator
 
+if not ray.is_initialized():
+    ray.init("auto")
 paths = sys.argv[1:]
 read = ray.data.read_parquet if paths[0].endswith(".parquet") else ray.data.read_text
 verdicts = read(paths).map_batches(BatchValidator(), batch_size=1000)

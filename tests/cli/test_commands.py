@@ -143,6 +143,7 @@ def test_render_and_check_a_transcript(xtml, tokenizer):
         [["input_ids", "assistant_masks"], ["line", "error"]],
     )
     assert xtml("validate", "t.txt", "--transcript", t_txt=prompt.text + text(GOOD))[0] == 0
+    assert xtml("render", "b.jsonl", b_jsonl="\n")[0] == 2
     assert xtml("template")[1] == chat_template()
 
 

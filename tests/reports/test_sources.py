@@ -39,6 +39,7 @@ WRITERS = {
     "log.jsonl": lines,
     "log.json": lambda rows: json.dumps(rows).encode(),
     "array.dump": as_windows_saves,
+    "misnamed.jsonl": as_windows_saves,
     "windows.JSON": as_windows_saves,
     "nan.json.gz": lambda rows: gzip.compress(
         json.dumps([row | {"score": float("nan")} for row in rows]).encode()

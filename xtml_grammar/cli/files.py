@@ -54,7 +54,7 @@ def read_output(path: str) -> Any:
 
 def convert_lines(path: str, convert: Callable[[bytes], dict[str, Any]]) -> int:
     """Print a JSON line for each row. One that fails leaves an `error`, and the run goes on."""
-    status = VALID
+    status, row = VALID, None
     for row in read_rows(path):
         try:
             result = convert(row.as_text())
@@ -62,6 +62,8 @@ def convert_lines(path: str, convert: Callable[[bytes], dict[str, Any]]) -> int:
             warn(f"line {row.number}: {error}")
             result, status = {"line": row.number, "error": str(error)}, UNUSABLE
         show_json(result)
+    if row is None:
+        raise XtmlError(path, "has no lines")
     return status
 
 

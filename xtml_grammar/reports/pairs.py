@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from xtml_grammar import jsontext
+from xtml_grammar.limits import MAX_PAIRING_BYTES
 from xtml_grammar.reports.rates import Interval, paired_difference
 from xtml_grammar.request import Request
 from xtml_grammar.validator.judgement import Judgement
 
 # An outcome is a sum of these.
 FAILED, VALID, CALLED = 1, 2, 4
-MAX_PAIRING_BYTES = 50_000_000
 _HASHES, _BYTES_PER_REQUEST = 2**64, 140
 _sorted = msgspec.json.Encoder(enc_hook=jsontext.plain, order="sorted").encode
 

@@ -91,8 +91,10 @@ def _is_chunk(first: dict[str, Any]) -> bool:
     return str(first.get("type")).startswith("response.")
 
 
-def _array_keys(content: IO[bytes]) -> tuple[str, ...] | None:
+def _array_keys(content: IO[bytes], is_named_lines: bool = False) -> tuple[str, ...] | None:
     start = content.peek(_BUFFER_BYTES).removeprefix(_BOM).lstrip()  # type: ignore[attr-defined]
+    if is_named_lines and not start.partition(b"\n")[0].rstrip().endswith((b"[", b"{")):
+        return None
     return next((keys for opening, keys in _ARRAYS.items() if re.match(opening, start)), None)
 
 
@@ -118,7 +120,7 @@ def read_rows(path: str, needed: Needed = list) -> Iterator[Row]:
             return
         if suffix in _CSV_SUFFIXES:
             entries = _csv_rows(path, content)
-        elif suffix not in _LINE_SUFFIXES and (keys := _array_keys(content)) is not None:
+        elif (keys := _array_keys(content, suffix in _LINE_SUFFIXES)) is not None:
             entries = enumerate(ArrayReader(path, content).read(keys), 1)
         else:
             entries = _lines(content)
@@ -155,7 +157,7 @@ def _csv_rows(path: str, content: IO[bytes]) -> Iterator[tuple[int, Any]]:
             if not "".join(cells).strip():
                 continue
             if not names:
-                names = [_column_name(cell.strip()) for cell in cells]
+                names = [cell.strip() for cell in cells]
                 name, count = Counter(filter(None, names)).most_common(1)[0]
                 if count > 1:
                     raise XtmlError(path, f"has {count} columns named {brief(name)}")
@@ -164,12 +166,10 @@ def _csv_rows(path: str, content: IO[bytes]) -> Iterator[tuple[int, Any]]:
                 yield number, XtmlError("line", reason)
             else:
                 own = (cell.replace("\r\n", "\n") or None for cell in cells)
-                yield number, dict.fromkeys(names) | dict(zip(names, own, strict=False))
-
-
-def _column_name(title: str) -> str:
-    """People capitalise the titles of columns."""
-    return title.lower() if title.lower() in _KNOWN_COLUMNS else title
+                row = dict.fromkeys(names) | dict(zip(names, own, strict=False))
+                # People capitalise titles, so a column such as `Output` has both names.
+                known = {n.lower(): row[n] for n in names if n.lower() in _KNOWN_COLUMNS}
+                yield number, row | known | row
 
 
 def _csv_cells(path: str, text: IO[str]) -> Iterator[tuple[int, list[str]]]:
