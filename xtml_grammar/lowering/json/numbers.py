@@ -62,7 +62,8 @@ def has_number(node: ir.JsonNumber, budget: Budget) -> bool:
     examples: list[Rational] = [0, *ends, *map(math.ceil, ends), *map(math.floor, ends)]
     examples.append(Fraction(sum(ends), 2))
     for example in examples:
-        if abs(example) < 10**9 and 10**5 % example.denominator == 0 and holds(shape, example):
+        is_short = -(10**9) < example < 10**9 and 10**5 % example.denominator == 0
+        if is_short and holds(shape, example):
             return True
     language = number_language(node, budget)[0]
     budget.raise_if_exhausted()
