@@ -143,8 +143,10 @@ class Generation:
         yield self.parser.finish("stop" if last.get("stop_type") == "eos" else "length")
 
     def reply(self) -> Json:
-        # Moonshot's count leaves out the tag that opens the first channel: two markers and a name.
-        tag_length = 2 + len(self.tokenizer.encode(self.request.channels[0].tag))
+        # Moonshot counts all of a continued message, but not the tag that opens a new turn's
+        # first channel, which is two markers and a name.
+        tag = self.tokenizer.encode(self.request.channels[0].tag)
+        tag_length = 0 if self.request.prefill else 2 + len(tag)
         reasoning = self.tokenizer.encode(self.parser.turn.message["reasoning_content"])
         return reply_body(
             self.request,

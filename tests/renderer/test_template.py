@@ -16,6 +16,10 @@ from tests.turns import CLOSE, END, OPEN, SEP, chat
 from xtml_grammar import chat_template, load_format, render
 
 PARTIAL = {"role": "assistant", "partial": True, "reasoning_content": "Hm.", "content": "Dear"}
+CONTINUED = [
+    {"messages": [PARTIAL | fields], "tool_choice": "none"}
+    for fields in ({}, {"reasoning_content": ""}, {"reasoning_content": None}, {"content": ""})
+]
 OTHERS = [
     {"messages": [calling(("f", {}), ("g", {}), ids=[i, i]), result(i, "1"), result(i, "2")]}
     for i in (" ", "same")
@@ -68,7 +72,7 @@ def under_transformers(request):
 
 
 def test_transformers():
-    for request in [*requests(), {"messages": [PARTIAL], "tool_choice": "none"}]:
+    for request in [*requests(), *CONTINUED]:
         assert under_transformers(request) == render(request).text
 
 

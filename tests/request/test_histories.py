@@ -1,18 +1,23 @@
 """The histories that agents, routers and proxies really send."""
 
 import copy
+import itertools
 import re
 
 import pytest
 
+from tests.data import needs, public
+from tests.engines import Judge
 from tests.renderer.conversations import REASONINGS, SEALED_REASONINGS, calling, result
 from tests.request.test_apis import CODEX, in_anthropic, in_chat, in_responses
-from tests.turns import STRING, TOOLS, answer_format, call, members, text, tool, turn
+from tests.turns import END, STRING, TOOLS, answer_format, call, end, members, text, tool, turn
 from xtml_grammar import (
     RequestError,
+    Tokenizer,
     client_message,
     compile_request,
     parse,
+    parse_transcript,
     read_request,
     render,
     validate,
@@ -85,6 +90,29 @@ def test_hidden_reasoning_travels_in_its_signature():
     reply["content"][0]["signature"] = "EqQBCkYI"
     with pytest.raises(RequestError, match=r"messages\[1\].content\[0\].signature"):
         render(body | {"messages": [USER, reply, USER]})
+
+
+def continued(**fields):
+    begun = {"role": "assistant", "content": "incomplete", "partial": True}
+    return {"messages": [{"role": "user", "content": "hello"}, begun | fields]}
+
+
+@needs("tokenizer")
+def test_a_continued_answer_has_moonshots_count_of_tokens():
+    tokenizer = Tokenizer.from_pretrained(public("tokenizer"))
+    reasonings = [{}, {"reasoning_content": ""}, {"reasoning_content": "reasoning"}]
+    counts = [len(render(continued(**fields)).token_ids(tokenizer)) for fields in reasonings]
+    assert counts == [91, 91, 99]
+
+
+def test_a_continued_answer_without_reasoning_has_no_think_channel(tokenizer):
+    prompt, opened = render(continued()), "<|open|>response<|sep|>incomplete"
+    assert prompt.text.endswith(f'role="assistant"<|sep|>{opened}')
+    row = render(continued(), generation_prefix=False).training_row(tokenizer)
+    assert tokenizer.decode(itertools.compress(*row.values())) == opened
+    rest = [".", *end("response"), *end("message"), END]
+    assert Judge(continued()).accepts(rest) and validate(text(rest), continued()) == []
+    assert parse_transcript(prompt.text + text(rest)).problems == []
 
 
 def test_a_message_from_another_agent_is_a_users():

@@ -34,8 +34,7 @@ def turn_of_reply(message: dict[str, Any], choice: Choice, request: Request) -> 
     if isinstance(message.get("name"), str):
         draft.name = message["name"]
     source = _recover_leaks(texts, draft, request)
-    for field, text in texts.items():
-        draft.add_text(field, text)
+    draft.texts = {field: [text] for field, text in texts.items()}
     is_cut, end = finish_reason == "length", len(source)
     count = _add_calls(message, choice, draft, end)
     if is_cut:
@@ -185,15 +184,16 @@ def _check_channels(texts: dict[str, str], draft: Draft, request: Request, end: 
     """The definition's rules, as far as a message without its tags can show them."""
     format = request.format
     for channel in request.channels:
-        is_required = format.is_required(channel)
         if channel.field == CALLS:
             if draft.attempts:
                 draft.problems += count_problems(format, len(draft.attempts), end)
-            elif is_required and format.call_count.least:
+            elif format.is_required(channel) and format.call_count.least:
                 expected = str(format.call_count)
                 draft.problems.append(Problem("missing_channel", end, "there is no call", expected))
+        elif channel.body.is_anything:
+            continue
         elif channel.field == CONTENT:
-            if texts[CONTENT] or is_required:
+            if texts[CONTENT] or format.is_required(channel):
                 answer = written_answer(request) + texts[CONTENT]
                 draft.problems += body_problems(channel, answer, draft.content_position)
         # Providers withhold the reasoning, and channels that their API does not know.

@@ -62,13 +62,15 @@ def read_call(call: Mapping[str, Any], place: str) -> PastCall:
         text = read_text(custom.get(INPUT), f"{place}.{INPUT}")
         name = read_name(custom.get("name"), f"{place}.name")
         return PastCall(identity, name, {INPUT: text}, f"{place}.{INPUT}")
-    if call.get("function") is not None:
+    if (function := call.get("function")) is not None:
         place = f"{place}.function"
-        call = read_object(call["function"], place)
+        call = function if type(function) is dict else read_object(function, place)
     elif "args" in call:
         raise RequestError(f"{place}.args", "a call's arguments belong in `function.arguments`")
-    name, where = read_name(call.get("name"), f"{place}.name"), f"{place}.arguments"
-    return PastCall(identity, name, _read_arguments(call.get("arguments"), where), where)
+    name, arguments, where = call.get("name"), call.get("arguments"), f"{place}.arguments"
+    if not (name and type(name) is str and type(arguments) is str):
+        name, arguments = read_name(name, f"{place}.name"), _read_arguments(arguments, where)
+    return PastCall(identity, name, arguments, where)
 
 
 def chat_call(identity: Any, name: str, arguments: Any, place: str) -> dict[str, Any]:

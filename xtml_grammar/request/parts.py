@@ -87,6 +87,8 @@ def added_channels(message: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def joined_text(message: Mapping[str, Any], field: str, place: str) -> str:
+    if (content := message.get(field)) and type(content) is str:
+        return content
     return "".join([part or "" for part in content_parts(message, field, place)])
 
 

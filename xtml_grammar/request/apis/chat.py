@@ -189,8 +189,9 @@ def read_reply(reply: Json) -> Iterator[Choice]:
     elif not (choices := read_list(reply["choices"], f"{OUTPUT}.choices")):
         raise RequestError(f"{OUTPUT}.choices", "must hold a choice")
     else:
-        for choice, place in read_objects(choices, f"{OUTPUT}.choices"):
-            yield _read_choice(choice, place)
+        for number, choice in enumerate(choices):
+            place = f"{OUTPUT}.choices[{number}]"
+            yield _read_choice(read_object(choice, place), place)
 
 
 def _read_choice(choice: Json, place: str) -> Choice:
@@ -205,25 +206,23 @@ def _read_choice(choice: Json, place: str) -> Choice:
         raise RequestError(place, f"has the role {brief(message['role'])}, not 'assistant'")
     if _OUTPUT_FIELDS.isdisjoint(message) and message != {"role": "assistant"}:
         raise RequestError(place, f"must hold an assistant's message, not {brief(message)}")
-    calls = read_list(message.get(CALLS), f"{place}.{CALLS}")
-    if not (calls or message.get(LEGACY_CALL)):
-        return Choice(message, reason)
+    calls, legacy = read_list(message.get(CALLS), f"{place}.{CALLS}"), message.get(LEGACY_CALL)
     has_ids, objects = False, set()
-    listed = calls or [{"function": message[LEGACY_CALL]}]
-    for position, (call, _) in enumerate(read_objects(listed, f"{place}.{CALLS}")):
+    for position, call in enumerate(calls or ([{"function": legacy}] if legacy else ())):
+        call = call if type(call) is dict else read_object(call, f"{place}.{CALLS}[{position}]")
         has_ids |= "id" in call
         function = call.get("function")
         if isinstance(function, dict) and isinstance(function.get("arguments"), dict):
             objects.add(position)
     # In a message as transformers writes it, a call has no id, and an object as its arguments.
     if not has_ids and "finish_reason" not in choice:
-        return Choice(message, reason, needs_ids=False)
+        return Choice(message, reason, (), False)
     return Choice(message, reason, (), bool(calls), objects)
 
 
 def is_chunk(output: Json) -> bool:
     choices = output.get("choices")
-    first = jsontext.plain(choices[0]) if choices and isinstance(choices, list) else None
+    first = choices[0] if choices and isinstance(choices, list) else None
     if isinstance(first, dict):
         return "delta" in first and not first.get("message")
     return output.get("object") == "chat.completion.chunk"
