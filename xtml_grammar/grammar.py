@@ -14,7 +14,7 @@ from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn
 from xtml_grammar.compiler.placement import refuse_inexact, relaxations_of
 from xtml_grammar.compiler.target import Artifact, Context, Emitter, emit_within_limits
-from xtml_grammar.compiler.turn import compile_turn
+from xtml_grammar.compiler.whole import compile_turn
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from array import array
 from typing import Any
 
 from xtml_grammar.caching import bounded, owned
 from xtml_grammar.compiler.placement import refuse_inexact
 from xtml_grammar.compiler.tools import is_enforced
-from xtml_grammar.errors import RequestError, SetupError, brief
+from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import Format
 from xtml_grammar.grammar import Grammar
 from xtml_grammar.options import Options
 from xtml_grammar.request import Request, read_request
-from xtml_grammar.schema.dialect import upgrade
 from xtml_grammar.schema.precheck import check_limits
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
@@ -26,7 +24,6 @@ from .turn import Turn
 
 # A value is compiled only when it is reached, so it can afford larger bounds than a whole grammar.
 _DEFAULTS = {"length_limit": 1_000_000}
-_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)"')
 _LARGEST_VOCABULARY = 2**24
 _TYPES = ("integer", "number", "object", "array")
 # The values that need no more than a type, which many tools have.
@@ -91,10 +88,6 @@ def _check_schemas(request: Request, options: Options) -> None:
     ]
     for schema, field in enforced:
         check_limits(schema, field)
-    # Broken references are an error only if every tool has one, so one tool without settles it.
-    all_refer = len(enforced) == len(tools) and all(_REFERENCE.search(s) for s, _ in enforced)
-    if enforced and all_refer and all(upgrade(*found).fault for found in enforced):
-        raise RequestError(enforced[0][1], upgrade(*enforced[0]).fault or "")
 
 
 @owned(bounded(8))

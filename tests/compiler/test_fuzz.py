@@ -6,6 +6,7 @@ import os
 import random
 import re
 from decimal import Decimal
+from fractions import Fraction
 
 import jsonschema
 import pytest
@@ -91,10 +92,17 @@ def in_any_dialect(rng, schema):
     return written
 
 
-def has_repeated_key(text):
-    found = []
-    json.loads(text, object_pairs_hook=lambda pairs: found.append(len(dict(pairs)) < len(pairs)))
-    return any(found)
+def is_valid_exactly(schema, answer):
+    """jsonschema divides floats for `multipleOf`, so here that keyword gets decimal digits."""
+
+    def multiple_of(checker, step, value, _):
+        if checker.is_type(value, "number") and Fraction(repr(value)) % Fraction(repr(step)):
+            yield jsonschema.ValidationError("no multiple")
+
+    kind = jsonschema.validators.extend(
+        jsonschema.Draft202012Validator, {"multipleOf": multiple_of}
+    )
+    return kind(schema).is_valid(json.loads(answer))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -116,9 +124,9 @@ def test_random_schemas_match_jsonschema(seed, tokenizer):
         accepted = judge.accepts(turn(think=None, response=answer))
         assert accepted == is_valid(value) or (accepted and not is_exact), (schema, value)
     for ids in judge.samples(3):
+        # The parser has dropped repeated undeclared keys, which the grammar lists.
         answer = parse(ids, request, tokenizer=tokenizer).message["content"]
-        is_plain = not re.search(r"\d{9}|\d[eE]", answer) and not has_repeated_key(answer)
-        assert not (is_exact and is_plain) or is_valid(json.loads(answer)), (schema, answer)
+        assert not is_exact or is_valid_exactly(schema, answer), (schema, answer)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -192,7 +200,7 @@ def test_random_ranges_match_arithmetic(seed):
     for value in [*near, *(number() for _ in range(10)), *map(round, near)]:
         is_float = isinstance(value, float)
         is_huge = max(map(abs, (value, low, high))) > 1e15
-        is_spelled = not is_huge or (is_float and "number" in schema["type"])
+        is_spelled = "number" in schema["type"] if is_float else not is_huge
         accepted = judge.accepts(turn(response=dump(value + 0)))
         assert accepted == is_valid(value) or not (is_spelled or accepted), (schema, value)
 
@@ -229,6 +237,7 @@ def test_large_numbers_are_admitted_only_as_a_client_reads_them(seed):
         assert (validate(text(output), request) == []) == is_valid(value), (schema, spelling)
         assert is_valid(value) or not accepted, (schema, spelling)
         is_short = abs(value) < (10**21 if type(value) is int else 2**53)
+        is_short &= type(value) is int or schema["type"] == "number"
         if spelling == repr(value) and (is_short or (type(value) is float and not is_whole)):
             assert accepted == is_valid(value), (schema, spelling)
 

@@ -49,7 +49,11 @@ LOOSE = [
 @pytest.mark.parametrize(("schema", "keyword", "value"), LOOSE, ids=[case[1] for case in LOOSE])
 def test_a_relaxation_is_listed_refusable_and_caught_by_the_validator(schema, keyword, value):
     request = tool_request(members(x=schema))
-    listed = [r[:3] for r in compile_request(request).relaxations if r.effect == "admits_invalid"]
+    listed = [
+        r[:3]
+        for r in compile_request(request).relaxations
+        if r.effect == "admits_invalid" and r.keyword != "undeclared_keys"
+    ]
     assert listed == [("f", "/properties/x", keyword)]
     output = turn(call("f", {"x": value}))
     assert Judge(request).accepts(output)
@@ -127,7 +131,6 @@ def test_one_awkward_tool_does_not_fail_the_others(parameters):
         (members(["a"], a=NOTHING), "required member 'a'.*minLength, maxLength at '/properties/a'"),
         (members(["a"], a={"$ref": "#"}), "contain itself"),
         (members(["a"], a={"type": "integer", "minimum": 1.2, "maximum": 1.8}), "'/properties/a'"),
-        (members(a={"$ref": "#/nowhere"}), "leads nowhere"),
         (members(a={"$ref": "http://127.0.0.1:9/a.json"}), "never fetched"),
     ],
 )

@@ -137,7 +137,6 @@ def nested(depth):
     "tools",
     [
         [tool("f", FIND), tool("deep", nested(120))],
-        [tool("f", {"$ref": "#/nowhere"})],
         [tool("<|open|>", FIND)],
     ],
 )

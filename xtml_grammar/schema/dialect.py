@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from xtml_grammar.schema.references import References
 
 _DRAFT = re.compile(r"json-schema\.org/draft(?:-0([3-7])|/(2019))")
+_META_SCHEMA = re.compile(r"https?://json-schema\.org/").match
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _HAS_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)"').search
 _STRINGS = frozenset({str})
@@ -255,6 +256,9 @@ class _Upgrader:
         try:
             target = self.references.resolve(scope, keyword, reference)
         except RemoteReference:
+            if _META_SCHEMA(reference):
+                self.ignore(schema, keyword, "asks for a JSON Schema, which is not checked")
+                return
             reason = f"the remote {keyword} {brief(reference)} is never fetched; put it in $defs"
             raise RequestError(f"{self.field}#{brief(schema.pointer)[1:-1]}", reason) from None
         if target is None:

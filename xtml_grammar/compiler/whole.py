@@ -11,6 +11,7 @@ from xtml_grammar.compiler.tools import (
 )
 from xtml_grammar.errors import RequestError
 from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.relaxation import ADMITS, Relaxation
 from xtml_grammar.request.contract import Contract
 
 _STEPS_PER_SUBSCHEMA = 100
@@ -37,6 +38,22 @@ class _Work:
             raise RequestError("tools", "the schemas together are too complex to compile") from None
 
 
+def repeat_notes(turn: CompiledTurn) -> list[Relaxation]:
+    """One for each schema that takes undeclared keys, since a grammar can't remember those."""
+    reason = "an undeclared key may come twice; the parser keeps the first"
+    return [
+        Relaxation(name, "", "undeclared_keys", reason, ADMITS, "may_repeat")
+        for name, schema in turn.schemas
+        if any(map(_has_free_keys, ir.walk(schema.value)))
+    ]
+
+
+def _has_free_keys(node: ir.Node) -> bool:
+    if isinstance(node, ir.JsonObject):
+        return any(type(member.key) is not str for member in node.properties)
+    return node is ir.ANY_JSON
+
+
 def compile_turn(contract: Contract) -> CompiledTurn:
     format, tools = contract.format, contract.tools if contract.may_call() else {}
     settings = settings_of(format, contract.options)
@@ -49,9 +66,6 @@ def compile_turn(contract: Contract) -> CompiledTurn:
         if compiled.node is ir.NOTHING:
             notes.append(unsatisfiable_note(name, compiled))
         work.add(compiled)
-    if schemas and all(compiled.fault for compiled in schemas.values()):
-        name, compiled = next(iter(schemas.items()))
-        raise RequestError(tools[name].field, compiled.fault or "")
     bodies = {name: s.node for name, s in schemas.items() if s.node is not ir.NOTHING}
     if not bodies and contract.plan.needs_call:
         raise contract.refusal(notes[-len(schemas)])
