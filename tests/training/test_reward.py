@@ -165,7 +165,7 @@ def test_the_reward_starts_where_the_masks_do(tokenizer):
         {},
         {"start": "after_think"},
         {"undeclared_keys": "allow", "exact_index": True},
-        {"strict": False},
+        {"strict": False, "thinking_budget": 5},
     ],
 )
 def test_whatever_the_masks_admit_earns_the_reward(options, tokenizer):

@@ -4,13 +4,13 @@ states.py explains how raw output is parsed, and leaks.py how a provider's reply
 """
 
 from .calls import Call
+from .complete import Output, parse, parse_choices
 from .draft import Delta
 from .lexer import Chunk
 from .problems import Problems, Source
 from .result import Turn
 from .stream import StreamParser
 from .transcript import Transcript, parse_transcript
-from .turn import Output, parse, parse_choices
 
 __all__ = [
     "Call",

@@ -6,14 +6,31 @@ from typing import Any
 
 from xtml_grammar.format.definition import CALLS, CONTENT, Format
 from xtml_grammar.parser.calls import Call
-from xtml_grammar.parser.forms import LEGACY_CALL, declared_kind
 from xtml_grammar.parser.lexer import marker_beginnings
 from xtml_grammar.parser.members import FirstMembers
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import client_call
+from xtml_grammar.request import Request, client_call, client_message
 from xtml_grammar.request.contract import Contract
 
 Delta = dict[str, Any]
+LEGACY_CALL = "function_call"
+
+
+def declared_kind(name: str, request: Request | None) -> str:
+    """Only Chat's own kinds of call are written here; `client_message` converts the other APIs'."""
+    tool = request.tools.get(name) if request and request.api == "chat" else None
+    return tool.kind if tool else "function"
+
+
+def with_calls(
+    message: dict[str, Any], calls: list[Call], request: Request | None
+) -> dict[str, Any]:
+    """The message with its calls, in the form that the client declared their tools in."""
+    message[CALLS] = [call.as_openai() for call in calls]
+    for call in calls:
+        if declared_kind(call.name, request) != "function":
+            return client_message(request, message)
+    return message
 
 
 class Draft:

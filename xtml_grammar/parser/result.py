@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from xtml_grammar.errors import brief
 from xtml_grammar.format.definition import CALLS, CONTENT
 from xtml_grammar.parser.calls import Call
-from xtml_grammar.parser.draft import Draft
-from xtml_grammar.parser.forms import LEGACY_CALL, with_calls
+from xtml_grammar.parser.draft import LEGACY_CALL, Draft, with_calls
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.members import without_repeats

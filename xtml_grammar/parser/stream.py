@@ -9,13 +9,13 @@ from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import CONTENT, REASONING, Format
 from xtml_grammar.options import Start
 from xtml_grammar.parser.calls import Call
+from xtml_grammar.parser.complete import contract_for
 from xtml_grammar.parser.draft import Delta, StreamedDraft
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.members import FirstMembers
 from xtml_grammar.parser.result import Turn, finish_turn, written_answer
 from xtml_grammar.parser.scanner import Scanner
-from xtml_grammar.parser.turn import contract_for
 
 if TYPE_CHECKING:
     from xtml_grammar.tokenizer import Tokenizer

@@ -11,6 +11,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CONTENT, REASONING, Channel, Format
 from xtml_grammar.options import DEFAULT_OPTIONS, Options
@@ -79,7 +80,7 @@ class Contract:
         self.request = request
         self.format = request.format
         self.options = options
-        self.plan = _plan(request, options)
+        self.plan = _plan_for(request, options)
         # Whether a tool's name or a constant may spell a marker in ordinary tokens.
         self.spells_markers = options.spelled_markers and has_ids
 
@@ -88,6 +89,10 @@ class Contract:
         """The tools that `tool_choice` allows."""
         tools, names = self.request.tools, self.request.allowed_tools
         return tools if names is None else {name: tools[name] for name in names}
+
+    def offers(self, name: str) -> bool:
+        """Of a declared tool."""
+        return self.request.allowed_tools is None or name in self.offered
 
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
@@ -139,38 +144,78 @@ def _is_enforced(declared: Tool | Answer, options: Options) -> bool:
     return declared.strict if options.strict is None else options.strict
 
 
-def _plan(request: Request, options: Options) -> Plan:
-    channels, prefill, budget = request.channels, request.prefill, None
-    opened: Channel | None = channels[0]
-    for position, channel in enumerate(channels):
-        if channel.field == REASONING:
-            if options.start == "after_think":
-                channels, opened, prefill = channels[position + 1 :], None, None
-            else:
-                budgets = (request.thinking_budget, options.thinking_budget)
-                budget = min((n for n in budgets if n is not None), default=None)
-            break
-    written = prefill.text if prefill and prefill.field == CONTENT else ""
-    answer, alone, before_calls = None, Holds.SOME_TEXT, Holds.ANY_TEXT
-    if request.answer:
-        answer, alone = _answer(request.answer, options), Holds.JSON
-        if options.response_beside_calls != "text":
-            is_due = options.response_beside_calls == "json" or written
-            before_calls = Holds.JSON if is_due else Holds.JSON_OR_NOTHING
-    elif options.allow_empty_response or not is_blank(written, request.format):
-        alone = Holds.ANY_TEXT
-    return Plan(
+def _plan_for(request: Request, options: Options) -> Plan:
+    plan = _plain_plan(
         request.format,
         options,
-        channels,
-        opened,
-        prefill,
-        budget,
-        None if request.tool_choice == "required" else alone,
-        before_calls,
-        answer,
+        request.effort is not None,
+        request.thinking_budget,
+        request.tool_choice == "required",
         request.parallel,
-        options.exact_index,
+    )
+    if request.prefill:
+        plan = _continued(plan, request.prefill, request.channels)
+    return _answering(plan, request.answer) if request.answer else plan
+
+
+# Most requests share one of a few plans, and looking it up is several times as fast as making it.
+@bounded(64)
+def _plain_plan(
+    format: Format,
+    options: Options,
+    thinks: bool,
+    budget: int | None,
+    needs_call: bool,
+    parallel: bool,
+) -> Plan:
+    """The plan of a turn that continues no message, and has no response_format."""
+    budgets = [n for n in (budget, options.thinking_budget) if n is not None]
+    alone = Holds.ANY_TEXT if options.allow_empty_response else Holds.SOME_TEXT
+    plan = Plan(
+        format,
+        options,
+        channels=(),
+        opened=None,
+        prefill=None,
+        thinking_budget=min(budgets, default=None),
+        without_calls=None if needs_call else alone,
+        before_calls=Holds.ANY_TEXT,
+        answer=None,
+        parallel=parallel,
+        numbers_calls=options.exact_index,
+    )
+    return _starting(plan, format.turn_channels(thinks), None)
+
+
+def _starting(plan: Plan, channels: tuple[Channel, ...], prefill: Prefill | None) -> Plan:
+    """`channels` are those from the one that the prompt has opened."""
+    fields = [channel.field for channel in channels]
+    if REASONING in fields and plan.options.start == "after_think":
+        channels = channels[fields.index(REASONING) + 1 :]
+        return plan._replace(channels=channels, opened=None, thinking_budget=None)
+    budget = plan.thinking_budget if REASONING in fields else None
+    return plan._replace(
+        channels=channels, opened=channels[0], prefill=prefill, thinking_budget=budget
+    )
+
+
+def _continued(plan: Plan, prefill: Prefill, channels: tuple[Channel, ...]) -> Plan:
+    plan = _starting(plan, channels, prefill)
+    if plan.needs_call or is_blank(plan.written(CONTENT), plan.format):
+        return plan
+    return plan._replace(without_calls=Holds.ANY_TEXT)
+
+
+def _answering(plan: Plan, answer: Answer) -> Plan:
+    before_calls, asked = Holds.JSON, plan.options.response_beside_calls
+    if asked == "text":
+        before_calls = Holds.ANY_TEXT
+    elif asked == "json_or_empty" and not plan.written(CONTENT):
+        before_calls = Holds.JSON_OR_NOTHING
+    return plan._replace(
+        without_calls=None if plan.needs_call else Holds.JSON,
+        before_calls=before_calls,
+        answer=_answer(answer, plan.options),
     )
 
 

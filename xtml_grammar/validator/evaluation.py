@@ -19,8 +19,8 @@ from xtml_grammar import ir
 from xtml_grammar.jsontext import TYPE_NAMES
 from xtml_grammar.limits import MAX_VIOLATIONS, Budget
 from xtml_grammar.schema.document import FALSE, TRUE, Schema
-from xtml_grammar.validator.patterns import CACHE_BYTES, Matcher, matcher
-from xtml_grammar.validator.values import BOUNDS, are_distinct, canonical, is_integer
+from xtml_grammar.validator.comparing import BOUNDS, are_distinct, canonical, is_integer
+from xtml_grammar.validator.patterns import CACHE_BYTES, CompiledPattern, compile_pattern
 
 UNCHECKED = "unchecked"
 # Remembering cheaper results would take memory for each item of a long array, and save little.
@@ -50,8 +50,8 @@ class Evaluation:
         self._bare_integers = bare_integers
         self._enums = enums
         self._probed: dict[tuple[int, int], Fault | None] = {}
-        self._matchers: dict[tuple[str, Any], Matcher] = {}
-        self._matcher_bytes = 0
+        self._patterns: dict[tuple[str, Any], CompiledPattern] = {}
+        self._pattern_bytes = 0
 
     def probe(self, schema: Schema, value: Any) -> Fault | None:
         """The first certain fault; else something unchecked; else None, for a value that fits."""
@@ -74,12 +74,12 @@ class Evaluation:
 
     def matches(self, keyword: str, source: str | ir.Node, text: str) -> bool | None:
         key = (keyword, source)
-        found = self._matchers.get(key)
+        found = self._patterns.get(key)
         if found is None:
-            found = matcher(keyword, source)
-            self._matcher_bytes += found.weight
-            if self._matcher_bytes <= CACHE_BYTES:
-                self._matchers[key] = found
+            found = compile_pattern(keyword, source)
+            self._pattern_bytes += found.weight
+            if self._pattern_bytes <= CACHE_BYTES:
+                self._patterns[key] = found
                 self.budget.spend_once(key, found.steps)
             else:  # there is no room to keep it, so it may be compiled again for each use
                 self.budget.spend(found.steps)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,10 +9,9 @@ from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import REASONING
 from xtml_grammar.options import Options
 from xtml_grammar.parser import Call, Output, Problems, Turn
-from xtml_grammar.parser.replies import is_reply
-from xtml_grammar.parser.turn import turns_of
+from xtml_grammar.parser.complete import turns_of
 from xtml_grammar.problem import HALF_CHARACTER, Problem
-from xtml_grammar.request import Request
+from xtml_grammar.request import Request, is_reply
 from xtml_grammar.request.contract import Contract
 from xtml_grammar.tokenizer import read_ids
 from xtml_grammar.validator.rules import Rules
@@ -49,9 +47,10 @@ def judge(
 ) -> list[Judgement]:
     """One judgement for each of a reply's choices."""
     contract = Contract(request, options)
-    # A provider takes the request's own budget as a target, so its replies may pass that.
-    is_raw = not (isinstance(output, Turn) or is_reply(output))
-    budget = contract.plan.thinking_budget if is_raw else options.thinking_budget
+    budget = contract.plan.thinking_budget
+    if budget is not None and (isinstance(output, Turn) or is_reply(output)):
+        # A provider takes the request's own budget as a target, so its replies may pass that.
+        budget = options.thinking_budget
     if tokenizer is None and options.thinking_budget is not None:
         raise SetupError("thinking_budget", "needs a tokenizer, to count the reasoning's tokens")
     if budget is not None and hasattr(output, "tolist"):
@@ -59,9 +58,12 @@ def judge(
     turns = [output] if isinstance(output, Turn) else [*turns_of(output, contract, tokenizer, None)]
     rules, judgements = Rules(options), []
     for choice, turn in enumerate(turns):
-        found, calls = _judge_turn(turn, contract, rules, None, not turn.problems)
+        found, calls = judge_turn(turn, contract, rules, None, not turn.problems)
         found[:0] = turn.problems
-        found += _check_text(turn, contract)
+        if not turn.text.isascii():
+            found += _check_characters(turn.text)
+        if (tokenizer or turn is output) and not contract.spells_markers:
+            found += _check_spelling(turn)
         if budget is not None and tokenizer:
             found += _check_budget(output, turn, tokenizer, budget)
         if len(turns) > 1:
@@ -72,15 +74,9 @@ def judge(
 
 
 def judge_turn(
-    turn: Turn, request: Request, rules: Rules, end: int | None, is_whole: bool
-) -> tuple[list[Problem], list[tuple[Call, list[Problem]]]]:
-    """The problems that the parser has not reported, and each call with all of its own."""
-    return _judge_turn(turn, Contract(request, rules.options), rules, end, is_whole)
-
-
-def _judge_turn(
     turn: Turn, contract: Contract, rules: Rules, end: int | None, is_whole: bool
 ) -> tuple[list[Problem], list[tuple[Call, list[Problem]]]]:
+    """The problems that the parser has not reported, and each call with all of its own."""
     found, calls = rules.check_turn(turn, contract.plan, end, is_whole), []
     for number, call in enumerate(turn.attempts, 1):
         own = [] if call.is_broken else rules.check_call(call, number, contract)
@@ -98,21 +94,24 @@ def all_problems(judgements: list[Judgement]) -> Problems:
     return Problems((problem for problems in faulty for problem in problems), source)
 
 
-def _check_text(turn: Turn, contract: Contract) -> Iterator[Problem]:
-    """What no mask lets a model write, though a message can hold it."""
-    text, source = turn.text, turn.problems.output
+def _check_characters(text: str) -> list[Problem]:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        yield Problem("bad_unicode", error.start, *HALF_CHARACTER)
-    if source is None or contract.spells_markers:
-        return
-    # Only ids leave a marker's spelling in the text between control tokens.
-    search, pieces = contract.format.marker_pattern.search, source.pieces
-    if search("\n".join(pieces[::2])):
-        number, found = next((n, f) for n in range(0, len(pieces), 2) if (f := search(pieces[n])))
-        at, message = sum(map(len, pieces[:number])) + found.start(), f"text spells {found[0]}"
-        yield Problem("spelled_marker", at, message, "text without a marker")
+        return [Problem("bad_unicode", error.start, *HALF_CHARACTER)]
+    return []
+
+
+def _check_spelling(turn: Turn) -> list[Problem]:
+    """Only ids can leave a marker's spelling in the text between control tokens."""
+    if (source := turn.problems.output) is None:
+        return []
+    search, pieces = source.format.marker_pattern.search, source.pieces
+    if not search("\n".join(pieces[::2])):
+        return []
+    number, found = next((n, f) for n in range(0, len(pieces), 2) if (f := search(pieces[n])))
+    at = sum(map(len, pieces[:number])) + found.start()
+    return [Problem("spelled_marker", at, f"text spells {found[0]}", "text without a marker")]
 
 
 def _check_budget(output: Any, turn: Turn, tokenizer: Tokenizer, budget: int) -> list[Problem]:
@@ -123,6 +122,10 @@ def _check_budget(output: Any, turn: Turn, tokenizer: Tokenizer, budget: int) ->
         markers = set(tokenizer.control_tokens.values())
         ids = read_ids(output, "output")
         count = next((place for place, token in enumerate(ids) if token in markers), len(ids))
+        # Masks let the reasoning finish its last character, in up to three more tokens.
+        over = [tokenizer.tokens[token] for token in ids[budget:count]]
+        if over and len(over) <= 3 and all(b"\x80" <= token < b"\xc0" for token in over):
+            count = budget
     if count <= budget:
         return []
     message = f"the reasoning takes {count:,} tokens"

@@ -29,7 +29,7 @@ _BACKTRACK_LIMITS = (300, 10_000, 1_000_000)
 _DETERMINIZING_STEPS = 20_000
 
 
-class Matcher(NamedTuple):
+class CompiledPattern(NamedTuple):
     # One linear engine, or a backtracking one for each limit, or none for an unreadable pattern.
     engines: tuple[Any, ...]
     # About the states of its automaton, and the steps that it took to build.
@@ -61,10 +61,10 @@ class Matcher(NamedTuple):
 
 
 @weighted(CACHE_BYTES, lambda found: found.weight)
-def matcher(keyword: str, source: str | ir.Node) -> Matcher:
+def compile_pattern(keyword: str, source: str | ir.Node) -> CompiledPattern:
     """For the value of `pattern` or `format`, or for a pattern that is already read."""
     if not isinstance(source, str):
-        return _linear(source) or Matcher((), 0, _DETERMINIZING_STEPS)
+        return _linear(source) or CompiledPattern((), 0, _DETERMINIZING_STEPS)
     if keyword == "format":
         return _format(source)
     with suppress(PatternError, RecursionError):
@@ -73,7 +73,7 @@ def matcher(keyword: str, source: str | ir.Node) -> Matcher:
     return _backtracking(source)
 
 
-def _linear(language: ir.Node, **keywords: str) -> Matcher | None:
+def _linear(language: ir.Node, **keywords: str) -> CompiledPattern | None:
     try:
         measured = measure(language)
         plain = language if measured else determinize(language).machine
@@ -84,13 +84,15 @@ def _linear(language: ir.Node, **keywords: str) -> Matcher | None:
     except (TooComplex, RecursionError, ValueError):
         return None
     size = measured.size if measured else len(regex) // 8
-    found = Matcher((engine,), size, 200 + 5 * size + (0 if measured else _DETERMINIZING_STEPS))
+    found = CompiledPattern(
+        (engine,), size, 200 + 5 * size + (0 if measured else _DETERMINIZING_STEPS)
+    )
     # In a pattern such as `a.{9000}b`, all states can be active at once.
     is_crowded = measured and measured.longest == math.inf and size > 4000
     return found._replace(pace=200) if is_crowded else found
 
 
-def _backtracking(pattern: str) -> Matcher:
+def _backtracking(pattern: str) -> CompiledPattern:
     engines: tuple[Any, ...] = ()
     if len(pattern) <= MAX_PATTERN_LENGTH:
         with suppress(ValueError):
@@ -98,13 +100,13 @@ def _backtracking(pattern: str) -> Matcher:
                 _engine(pattern, jsonschema_rs.FancyRegexOptions(backtrack_limit=limit, **_SIZES))
                 for limit in _BACKTRACK_LIMITS
             )
-    return Matcher(engines, 10 * len(pattern), _DETERMINIZING_STEPS)
+    return CompiledPattern(engines, 10 * len(pattern), _DETERMINIZING_STEPS)
 
 
-def _format(name: str) -> Matcher:
+def _format(name: str) -> CompiledPattern:
     # Grammars know only the outline of a format such as `regex`; jsonschema-rs checks the rest.
     more = {"format": name} if name in LOOSE_FORMATS else {}
-    return _linear(format_language(name), **more) or Matcher((), 0, 0)
+    return _linear(format_language(name), **more) or CompiledPattern((), 0, 0)
 
 
 def _engine(regex: str, options: Any, **keywords: str) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -26,15 +26,11 @@ DEFAULTS: dict[str, Any] = {
 _STEPS_PER_CHARACTER = 20
 
 
-def read_options(given: Mapping[str, Any]) -> Options:
-    return Options.for_verdicts({name: value for name, value in given.items() if value is not None})
-
-
 class Rules:
     """One output's checks. They share a budget, which grows with the text that they read."""
 
     def __init__(self, options: Options) -> None:
-        self.options = options
+        self._keeps_order = options.key_order == "schema"
         self._closes_objects = options.undeclared_keys == "forbid"
         self._budget = Budget(MAX_VALIDATION_STEPS)
 
@@ -46,7 +42,7 @@ class Rules:
     def check_call(self, call: Call, number: int, contract: Contract) -> list[Problem]:
         """`number` is the call's place in its turn, from 1."""
         name, at, request = call.name, call.position, contract.request
-        tool, allowed = request.tools.get(name), contract.offered
+        tool = request.tools.get(name)
         found: list[tuple[str, str, str]] = []
         if number == 2 and not contract.plan.parallel:
             reason = (
@@ -55,7 +51,8 @@ class Rules:
             found.append(("too_many_calls", reason, "one call"))
         if request.tool_choice == "none":
             found.append(("call_forbidden", "tool_choice is none", "no call"))
-        elif tool and name not in allowed:
+        elif tool and not contract.offers(name):
+            allowed = contract.offered
             names = " or ".join(map(brief, islice(allowed, 5))) + " …" * (len(allowed) > 5)
             found.append(("wrong_tool", "tool_choice does not allow it", names or "no call"))
         if tool is None:
@@ -111,9 +108,8 @@ class Rules:
             yield Problem("bad_unicode", at + max(offset - written, 0), *HALF_CHARACTER)
         if repeated is not None:
             yield Problem("repeated_key", at, f"{brief(repeated)} is repeated", "each key once")
-        keeps_order = self.options.key_order == "schema"
         for violation in checker(wanted.schema, wanted.field).violations(
-            value, self._budget_for(answer), self._closes_objects, keeps_order
+            value, self._budget_for(answer), self._closes_objects, self._keeps_order
         ):
             code, _, message, expected = violation
             yield Problem(code, at, message, expected, None, violation.pointer)

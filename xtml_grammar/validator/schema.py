@@ -21,9 +21,9 @@ from xtml_grammar.limits import MAX_VIOLATIONS, Budget, TooComplex
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.schema.dialect import upgrade
 from xtml_grammar.schema.document import TYPES, Schema
+from xtml_grammar.validator.comparing import BOUNDS
 from xtml_grammar.validator.evaluation import UNCHECKED, Evaluation, Fault
 from xtml_grammar.validator.keys import KeyRules
-from xtml_grammar.validator.values import BOUNDS
 
 _CACHE_BYTES = 96_000_000
 # With its references written out, a plain schema is at most this large and this deep.

@@ -14,6 +14,7 @@ from xtml_grammar.options import Options
 from xtml_grammar.parser import Call, Chunk, Problems, parse_transcript
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Request, Tool, read_request
+from xtml_grammar.request.contract import Contract
 from xtml_grammar.validator.judgement import Judgement, by_position, judge_turn
 from xtml_grammar.validator.rules import Rules
 
@@ -43,7 +44,8 @@ def judge_transcript(
         end = starts[number + 1] if number + 1 < len(starts) else len(parsed.problems.text) + 1
         is_whole = later == len(repaired_at) or repaired_at[later] >= end
         try:
-            found, own = judge_turn(turn, declared.request(settings), rules, at, is_whole)
+            contract = Contract(declared.request(settings), options)
+            found, own = judge_turn(turn, contract, rules, at, is_whole)
         except RequestError as error:
             found, own = [Problem("bad_declaration", at, str(error), "a valid request")], []
         problems += found

@@ -52,7 +52,9 @@ def parse_choices(
 
 def contract_for(request: Any, format: Format | None, start: Start) -> Contract:
     checked = read_request({} if request is None else request, format)
-    return Contract(checked, Options.read({} if start == "first_token" else {"start": start}))
+    if start == "first_token":
+        return Contract(checked)
+    return Contract(checked, Options.read({"start": start}))
 
 
 def turns_of(
