@@ -60,8 +60,8 @@ def read_call(call: Mapping[str, Any], place: str) -> PastCall:
         place = f"{place}.custom"
         custom = read_object(call["custom"], place)
         text = read_text(custom.get(INPUT), f"{place}.{INPUT}")
-        name = read_name(custom.get("name"), f"{place}.name")
-        return PastCall(identity, name, {INPUT: text}, f"{place}.{INPUT}")
+        tool = read_name(custom.get("name"), f"{place}.name")
+        return PastCall(identity, tool, {INPUT: text}, f"{place}.{INPUT}")
     if (function := call.get("function")) is not None:
         place = f"{place}.function"
         call = function if type(function) is dict else read_object(function, place)
