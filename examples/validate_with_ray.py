@@ -1,8 +1,8 @@
 """Validates logs that are too large for one machine: `python validate_with_ray.py LOGS...`.
 
-The logs are JSON Lines or Parquet. Needs `ray[data]`. It joins a cluster that is running, or the one
-that RAY_ADDRESS names. It starts none, since a new cluster asks cloud metadata servers where it
-runs; on one machine, `xtml validate` uses all cores.
+The logs are JSON Lines or Parquet. Needs `ray[data]`. It joins a running cluster, or the one that
+RAY_ADDRESS names. It starts none, since a new cluster asks cloud metadata servers where it runs.
+On one machine, `xtml validate` uses all cores.
 """
 
 from __future__ import annotations
