@@ -25,7 +25,8 @@ test: .venv-dev/installed
 
 # On the newest Python, where llguidance is the only engine.
 test-core: .venv-core/installed
-	XTML_DATA= .venv-core/bin/python $(PYTEST) -n auto --core $(TESTS)
+	XTML_DATA= .venv-core/bin/python -m pytest -q -n auto --core \
+		--ignore tests/examples --ignore tests/training $(TESTS)
 
 # The outlines package itself has no release for the Python of the other tests.
 test-outlines: .venv-outlines/installed
@@ -58,7 +59,7 @@ $(UV):
 
 .venv-core/installed: pyproject.toml | $(UV)
 	$(call uv_venv,.venv-core,3.15)
-	$(call install,.venv-core) -e ".[llguidance,pydantic]" --group test
+	$(call install,.venv-core) -e ".[llguidance,pydantic]" --group test anthropic jinja2 openai
 	@touch $@
 
 .venv-outlines/installed: pyproject.toml | $(UV)

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from tests import data
@@ -25,6 +27,8 @@ def pytest_make_collect_report(collector):
     report = yield
     if report.failed and _lacks_a_library(collector.config, report.call.excinfo.value):
         report.outcome, report.longrepr = "skipped", (collector.nodeid, 0, "needs a library")
+        # pytest keeps the half-run module, and another test file may import from it.
+        sys.modules.pop(collector.nodeid.removesuffix(".py").replace("/", "."), None)
     return report
 
 

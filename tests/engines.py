@@ -1,6 +1,6 @@
 """Runs turns on the real engines."""
 
-from tests import libllama, turns
+from tests import turns
 from xtml_grammar import Tokenizer, compile_request
 from xtml_grammar.backends import registry, sampling
 
@@ -22,7 +22,9 @@ class Judge:
         self.grammar = compile_request(
             request, tokenizer=None if bare else self.tokenizer, **options
         )
-        self.relaxations = self.grammar.relaxations_for(TARGETS[engine])
+        # Every open object has the note on repeated keys, which excuses no wrong value.
+        found = self.grammar.relaxations_for(TARGETS[engine])
+        self.relaxations = [r for r in found if r.keyword != "undeclared_keys"]
 
     def relaxed(self, effect):
         return {
@@ -31,6 +33,8 @@ class Judge:
 
     def cursor(self):
         if self.engine == "llamacpp":
+            from tests import libllama  # the other engines need none of its libraries
+
             return libllama.Cursor(self.grammar, self.tokenizer)
         return sampling.cursor(self.engine, self.grammar, self.tokenizer)
 

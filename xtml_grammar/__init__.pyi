@@ -30,5 +30,5 @@ from .study.inspection.report import Inspection as Inspection
 from .study.inspection.tools import inspect_tools as inspect_tools
 from .tokenizer import Tokenizer as Tokenizer
 from .validator.batch import BatchValidator as BatchValidator
-from .validator.turn import validate as validate
-from .validator.turn import validate_transcript as validate_transcript
+from .validator.verdicts import validate as validate
+from .validator.verdicts import validate_transcript as validate_transcript

@@ -18,7 +18,7 @@ from xtml_grammar.request import read_request
 from xtml_grammar.study.markup import element, page, table, unbroken
 from xtml_grammar.study.turns import Token, tokens_html
 from xtml_grammar.tokenizer import Tokenizer, read_ids, read_tokenizer
-from xtml_grammar.validator.turn import validate
+from xtml_grammar.validator.verdicts import validate
 
 from ..registry import STAGED
 from .cursors import Cursor, allowed_tokens, cursor, is_allowed

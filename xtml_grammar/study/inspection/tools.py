@@ -75,6 +75,8 @@ def inspect_tools(
 
 
 def _leaves_inexact(relaxation: Relaxation) -> bool:
+    if relaxation.keyword == "undeclared_keys":
+        return False  # a key that repeats is no fault against the schema
     return relaxation.effect == ADMITS or relaxation.code == "refused_alone"
 
 
