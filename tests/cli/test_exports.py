@@ -101,6 +101,16 @@ def test_broken_replies_are_invalid():
         assert status(response={"choices": [choice]}, status=200) == "invalid", message
 
 
+def test_a_record_of_ones_own_is_not_taken_for_an_export(xtml):
+    row = {"custom_id": "a", "result": "pass", "trace_id": "t", "type": "QA", "input": "Go."}
+    log = as_lines([row | {"response": GOOD}])
+    assert counts(xtml, "a.jsonl", log, "--request", "request.json") == [1, 0, 0, 0]
+    assert (
+        json.loads(xtml("parse", "a.txt", a_txt='"Hm"')[1])["message"]["reasoning_content"]
+        == '"Hm"'
+    )
+
+
 def test_what_litellm_has_cut_is_unusable(xtml):
     cut = reply('{"query": "a... (litellm_truncated skipped 90 chars)')
     rows = [traffic.litellm_spend()[0] | {"response": cut}]

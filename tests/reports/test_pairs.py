@@ -93,7 +93,7 @@ def test_repeats_pair_in_order_and_a_shared_request_by_id():
 
 
 def test_past_the_limit_pairs_are_a_sample_whatever_the_order(monkeypatch):
-    monkeypatch.setattr(pairs, "MAX_PAIRING_BYTES", 200_000)
+    monkeypatch.setattr(pairs, "MAX_PAIRING_BYTES", 300_000)
     log = answers("a", "c" * 2000) + answers("b", "cccx" * 500)
     pairing = validate_log(log, by="provider").pairings["b"]
     assert pairing == validate_log(log[::-1], by="provider").pairings["b"]

@@ -78,7 +78,9 @@ class Logs:
         with ExitStack() as stack:
             inputs = None
             if self._requests:
-                inputs = _BatchInput(self._requests, stack.enter_context(tempfile.TemporaryFile()))
+                # Each request is read at another place, so a large buffer would be wasted.
+                copy = stack.enter_context(tempfile.TemporaryFile(buffering=4096))
+                inputs = _BatchInput(self._requests, copy)
             for done, (name, source) in enumerate(self.sources.items()):
                 lines, size = [], 0
                 for row in self._rows(name, source):
@@ -162,10 +164,13 @@ class _Keyed(msgspec.Struct):
     custom_id: Any = None
 
 
+_decode_keyed = msgspec.json.Decoder(_Keyed).decode
+
+
 def _custom_id(entry: Any) -> str:
     if isinstance(entry, str | bytes):
         try:
-            entry = {"custom_id": msgspec.json.decode(entry, type=_Keyed).custom_id}
+            entry = {"custom_id": _decode_keyed(entry).custom_id}
         except (ValueError, RecursionError):
             entry = jsontext.read_line(entry)
     found = entry.get("custom_id") if isinstance(entry, dict) else None

@@ -23,7 +23,7 @@ from xtml_grammar.validator.judgement import Judgement
 
 # An outcome is a sum of these.
 FAILED, VALID, CALLED = 1, 2, 4
-_HASHES, _BYTES_PER_REQUEST = 2**64, 140
+_HASHES, _BYTES_PER_REQUEST = 2**64, 200
 _sorted = msgspec.json.Encoder(enc_hook=jsontext.plain, order="sorted").encode
 
 

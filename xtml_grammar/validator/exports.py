@@ -13,6 +13,17 @@ from xtml_grammar.validator.paths import decoded, lookup
 # Each export that has no `request` field has one of these.
 MARKS = frozenset({"call_type", "model_parameters", "proxy_server_request", "input", "result"})
 _LANGFUSE_FIELDS = frozenset({"traceId", "trace_id", "modelParameters", "model_parameters"})
+_LANGFUSE_OTHERS = (
+    "SPAN",
+    "EVENT",
+    "AGENT",
+    "TOOL",
+    "CHAIN",
+    "RETRIEVER",
+    "EVALUATOR",
+    "EMBEDDING",
+    "GUARDRAIL",
+)
 _LITELLM_CALLS = ("completion", "responses", "messages")
 _LITELLM_GAPS = ("litellm_truncated", "redacted-by-litellm")
 _REPLY_FIELDS = frozenset({"role", "choices", "content", "tool_calls", "output", "error", "type"})
@@ -39,7 +50,7 @@ def recognise(fields: Mapping[str, Any]) -> Export:
     request = fields.get("request")
     if type(request) is dict and "url" in request and "messages" not in request:
         return _har(request) if lookup(fields, "response.content") is not None else _PLAIN
-    if "result" in fields and "custom_id" in fields and fields.get("output") is None:
+    if "result" in fields and "custom_id" in fields and lookup(fields, "result.type"):
         return Export(None, "result.message", _anthropic_result)
     if request is not None or MARKS.isdisjoint(fields):
         return _PLAIN
@@ -94,7 +105,7 @@ def _litellm_reply(reply: Any, fields: Mapping[str, Any]) -> Any:
 
 def _langfuse(fields: Mapping[str, Any]) -> Export:
     kind = fields.get("type")
-    if isinstance(kind, str) and kind.isupper() and kind != "GENERATION":
+    if kind in _LANGFUSE_OTHERS:
         raise OtherTraffic
     if kind == "GENERATION" or "modelParameters" in fields:
         return Export("input", "output", _langfuse_message)
@@ -106,5 +117,5 @@ def _langfuse_message(output: Any, fields: Mapping[str, Any]) -> Any:
     value = decoded(output)
     is_answer = isinstance(value, dict) and _REPLY_FIELDS.isdisjoint(value)
     if value and isinstance(output, str) and (isinstance(value, str) or is_answer):
-        return {"role": "assistant", "content": output if is_answer else value}
+        return {"role": "assistant", "content": output}
     return value or None

@@ -13,11 +13,12 @@ _JSON_ENDS = {"{": "}", "[": "]", '"': '"'}
 
 
 def decoded(value: Any) -> Any:
-    """What JSON text spells, since tables store objects as text. Other values stay as they are."""
+    """The object or array that JSON text spells, as tables store them, or else `value` itself."""
     if isinstance(value, str) and (end := _JSON_ENDS.get(value.lstrip()[:1])):
         with suppress(ValueError):
             # An export may have encoded text that was JSON already.
-            return decoded(jsontext.parse(value)) if value.rstrip().endswith(end) else value
+            inner = decoded(jsontext.parse(value)) if value.rstrip().endswith(end) else value
+            return value if isinstance(inner, str) else inner
     return value
 
 

@@ -65,7 +65,8 @@ class RecordReader:
             if not isinstance(path, str | None):
                 raise SetupError(name, f"must be a field's name, not {brief(path)}")
         self._columns = {*OUTPUT_FIELDS, *ID_FIELDS, *_REQUEST_FIELDS, *_STATUS_FIELDS}
-        self._columns |= {*_ERROR_FIELDS, *exports.MARKS, *prefixes(by or ""), "object", "type"}
+        self._columns |= {*_ERROR_FIELDS, *exports.MARKS, *_SETTINGS, "object", "type"}
+        self._columns.update(prefixes(by) if by else ())
         # The decoder skips other fields, and reads a request's members in the same pass.
         kinds: dict[str, Any] = dict.fromkeys(self._columns, Any)
         kinds |= dict.fromkeys(_REQUEST_FIELDS, _Members | str | None)
@@ -101,7 +102,9 @@ class RecordReader:
                 fields["request"] = _decode_members(request)
                 return fields
             is_input = "custom_id" in fields and ("body" in fields or "params" in fields)
-            if is_input or (self._is_plain(fields) and not _is_reply(fields)):
+            if (is_input and not self._has_paths) or (
+                self._is_plain(fields) and not _is_reply(fields)
+            ):
                 for name in _REQUEST_FIELDS:
                     if type(fields.get(name)) is dict:
                         fields[name] = _decode_members(fields[name])
@@ -144,16 +147,14 @@ class RecordReader:
 
     def _is_usual(self, fields: Fields, request: Any, output: Any) -> bool:
         """A shortcut for most records: a whole request, and a model's turn or a Chat reply."""
-        if type(request) is not dict or "messages" not in request or self._has_paths:
+        if type(request) is not dict or "url" in request or self._has_paths:
             return False
-        is_whole = (
-            output.endswith("|>")
-            if type(output) is str
-            else type(output) is dict and "choices" in output
-        )
-        return is_whole and _STATUS_FIELDS.isdisjoint(fields)
+        is_turn = type(output) is str and output.endswith("|>")
+        is_reply = type(output) is dict and "choices" in output
+        return (is_turn or is_reply) and _STATUS_FIELDS.isdisjoint(fields)
 
     def _conversation(self, fields: Fields, own: Any) -> Any:
+        """The record itself if it has messages, or else the request that it holds."""
         is_request = not (self._request_field or fields.keys().isdisjoint(_CONVERSATION_FIELDS))
         return fields if is_request else own or decoded(batch_request(fields))
 
@@ -192,10 +193,16 @@ def _is_reply(fields: Fields) -> bool:
 
 
 def _own_request(fields: Fields, path: str | None, is_needed: bool) -> tuple[Any, bool]:
-    """The record's request or None, and whether it is only a list of messages."""
+    """The record's request or None, and whether its tools are unknown.
+
+    `is_needed` says that no other request stands in, so that a field `messages` has to serve.
+    A request that was taken apart gets back the settings that stand beside it.
+    """
     own = lookup(fields, path) if path else fields.get("request")
     if own is None and is_needed and not path:
         own = fields.get("messages")
+    if own is None:
+        return None, False
     if isinstance(own, str | bytes):
         try:
             own = _request_of_text(own)
@@ -223,7 +230,8 @@ def _output(fields: Fields, path: str | None, export: exports.Export) -> Any:
     _check_status(fields)
     if path:
         for prefix in prefixes(path)[:-1]:
-            _check_status(decoded(lookup(fields, prefix)))
+            if isinstance(holder := decoded(lookup(fields, prefix)), Mapping):
+                _check_status(holder)
         output = lookup(fields, path)
     elif (output := fields.get("output")) is None:
         output = fields.get("response")
@@ -239,17 +247,14 @@ def _output(fields: Fields, path: str | None, export: exports.Export) -> Any:
     return None if output is None else read_capture(output)
 
 
-def _check_status(holder: Any) -> None:
-    if isinstance(holder, Mapping) and not _STATUS_FIELDS.isdisjoint(holder):
-        for name in sorted(_STATUS_FIELDS):
-            status = holder.get(name)
-            is_status = (
-                status == "ERROR" if name == "level" else isinstance(status, str | int | float)
-            )
-            if is_status and _ERROR_STATUS.match(str(status)):
-                errors = (lookup(holder, path) for path in (*_ERROR_FIELDS, "body.error"))
-                error = next(filter(None, errors), None)
-                raise FailedRequest(name, f"is {status}" + (f": {_reason(error)}" if error else ""))
+def _check_status(holder: Fields) -> None:
+    for name in sorted(_STATUS_FIELDS.intersection(holder)):
+        status = holder[name]
+        is_status = status == "ERROR" if name == "level" else isinstance(status, (int, str, float))
+        if is_status and status != 200 and _ERROR_STATUS.match(str(status)):
+            errors = (lookup(holder, path) for path in (*_ERROR_FIELDS, "body.error"))
+            error = next(filter(None, errors), None)
+            raise FailedRequest(name, f"is {status}" + (f": {_reason(error)}" if error else ""))
 
 
 def _reason(error: Any) -> str:
