@@ -4,6 +4,7 @@ within a small, tested part of the syntax: no counts, no token lists, and no `_`
 from __future__ import annotations
 
 from xtml_grammar import ir
+from xtml_grammar.compiler.envelope import BLANK_TEXT, SOME_TEXT
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.lowering.pipeline import Draft, lower_text
 from xtml_grammar.lowering.text import PASSES, as_machine, fold_bounds
@@ -47,8 +48,8 @@ class _Gbnf(RuleWriter):
         return super().segment(text) if text.isascii() else self.literal(text)
 
     def text(self, node: ir.Text) -> Alternatives:
-        # Its mask lets text take the start of a marker's spelling, and the marker's id the rest.
-        # Where the text could not end without that start, the server then fails on the token.
+        # llama.cpp's mask lets raw text take the `<` of a marker's spelling, and the marker's id
+        # the rest. If the text could not end without that `<`, the server then fails on the token.
         first, second = list(opening(self.context.format.markers))
         facts = measure(node.language)
         can_end_anywhere = node.language is ir.ANY_TEXT and not node.least
@@ -56,17 +57,18 @@ class _Gbnf(RuleWriter):
         if can_end_anywhere or is_safe:
             return super().text(node)
         risky = ir.sequence(ir.ANY_TEXT, ir.literal(first))
-        if node.is_free:
-            risky = ir.sequence(
-                ir.literal(first), ir.optional(ir.sequence(ir.literal(second), ir.ANY_TEXT))
-            )
+        if node.is_free or node is SOME_TEXT:
+            # Such a text can end as soon as it has a character, so only its first one is a risk.
+            blank = BLANK_TEXT.language if node is SOME_TEXT else ir.EMPTY
+            opened = ir.optional(ir.sequence(ir.literal(second), ir.ANY_TEXT))
+            risky = ir.sequence(blank, ir.literal(first), opened)
         language = ir.intersection(node.language, ir.complement(risky))
         safe = ir.Text(language, node.least, node.most, node.encoding)
         lowered = lower_text(safe, self.context.format, self.TEXT_PASSES)
         if any(loss.role == "pattern" and loss.effect == ADMITS for loss in lowered.losses):
             lowered = lowered._replace(node=ir.Text(ir.ANY_TEXT, 0, None, node.encoding))
         loss = Loss(
-            "minLength" if node.least else "pattern",
+            "minLength" if node.least or node is SOME_TEXT else "pattern",
             f"text can't end in a lone {first}",
             BLOCKS,
             "marker_text",

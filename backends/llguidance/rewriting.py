@@ -6,6 +6,7 @@ import os
 from functools import cache
 
 from xtml_grammar import charset, ir
+from xtml_grammar.compiler.envelope import SOME_TEXT
 from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import MAX_REQUEST_STEPS, Budget
 from xtml_grammar.lowering.spelling import spell
@@ -24,6 +25,10 @@ def shortcuts(text: ir.Text, format: Format) -> list[ir.Node]:
 
     Before: `.{0,9}` without a marker. After: also `[^<]{0,9}` and `[^|]{0,9}` beside it.
     """
+    if text is SOME_TEXT:
+        # Any text may begin it. A rare last character keeps the loop bare, and the text not blank.
+        (loop,) = shortcuts(ir.Text(ir.ANY_TEXT, 0, None, text.encoding), format)
+        return [ir.sequence(loop, ir.literal("\x01"))]
     if text.language is not ir.ANY_TEXT:
         return []
     first, second = map(charset.of, opening(format.markers))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from xtml_grammar import ir, limits
+from xtml_grammar.compiler.envelope import SOME_TEXT
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering import text as passes
@@ -250,7 +251,10 @@ class _Flattener:
     def text(self, node: ir.Text) -> ir.Node:
         for text, losses in loosenings(node):
             if found := self.fitting(text):
-                self.losses[node] = losses + found[1]
+                losses += found[1]
+                if node is SOME_TEXT:  # no user wrote its pattern
+                    losses = tuple(loss._replace(role="type") for loss in losses)
+                self.losses[node] = losses
                 return found[0]
         raise TooComplex
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from itertools import combinations
 
 from xtml_grammar import charset, ir, jsontext
 from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
+from xtml_grammar.compiler.envelope import SOME_TEXT, SPACES
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget
+from xtml_grammar.lowering.markers import some_text
 from xtml_grammar.lowering.members import tracking
 from xtml_grammar.lowering.pipeline import Lowered, lower_text
 from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import NEVER, RegexWriter, character_class, class_items
+from xtml_grammar.relaxation import ADMITS, Loss
 
 from ..rules.layout import Layout, layout
 from ..rules.memo import Alternatives
@@ -26,6 +30,13 @@ _MOST_RULES_TIMES_CHARACTERS = 4 * 10**10
 _LONGEST_LITERAL = 128
 _SURROGATES = ((0xD800, 0xDFFF),)
 _THREE_BYTES = ((0x800, 0xFFFF),)
+_NEVER_UTF8 = re.compile(rb"[\xc0\xc1\xf5-\xff]")
+_BY_TOKEN = Loss(
+    "spelled_markers",
+    "free text is matched token by token, so it may be blank or hold a broken character",
+    ADMITS,
+    "unsupported",
+)
 _AFTER_PUNCTUATION = ir.sequence(
     ir.repeat(ir.Chars(WHITESPACE)),
     ir.Chars(charset.union(charset.of('{}[],:"-tfn'), charset.DIGIT)),
@@ -82,11 +93,28 @@ class _Ebnf(RuleWriter):
         return character_class(node.ranges)
 
     def text(self, node: ir.Text) -> Alternatives:
-        if self.context.spelled_markers and node.is_free and node.encoding is ir.Encoding.RAW:
-            ids = ", ".join(map(str, self.context.control_ids()))
-            tokens = self.define("tokens", (f"TokenTagDispatch(excludes=({ids}))",))
-            return (f"ExcludeToken({ids}) {tokens}" if node.least else tokens,)
+        is_free = node is SOME_TEXT or (node.is_free and node.encoding is ir.Encoding.RAW)
+        if self.context.spelled_markers and is_free:
+            return self.any_tokens(node)
+        if node is SOME_TEXT:
+            body = some_text(node.encoding, self.context.format, SPACES)
+            return self.alternatives(Fused(body, NO_BYTES))
         return self.lowered(node, lower_text(node, self.context.format, PASSES))
+
+    def any_tokens(self, node: ir.Text) -> Alternatives:
+        """Free text that may spell a marker. Only token ids can tell that from a real one."""
+        self.losses[ir.EMPTY] = (_BY_TOKEN,)
+        tokens = list(enumerate(self.context.tokenizer.tokens if self.context.tokenizer else ()))
+        broken = [token for token, text in tokens if _NEVER_UTF8.search(text)]
+        barred = ", ".join(map(str, sorted({*self.context.control_ids(), *broken})))
+        rest = self.define("tokens", (f"TokenTagDispatch(excludes=({barred}))",))
+        if node is not SOME_TEXT and not node.least:
+            return (rest,)
+        blank = (str(token) for token, text in tokens if text.decode(errors="replace").isspace())
+        if node is SOME_TEXT and (spaces := ", ".join(blank)):
+            lead = self.define("blank", (f"Token({spaces})*",))
+            return (f"{lead} ExcludeToken({barred}, {spaces}) {rest}",)
+        return (f"ExcludeToken({barred}) {rest}",)
 
     def budgeted(self, node: ir.Budgeted) -> Alternatives:
         body = self.body(self.alternatives(node.text))

@@ -221,6 +221,19 @@ def test_spelled_markers_can_be_lifted_for_callers_that_parse_ids(engine):
     assert not judge.accepts(turn(think=["a", Marker("[PAD]")], response="x"))
 
 
+@pytest.mark.parametrize("spelled", [False, True])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_only_calls_can_follow_a_blank_response(engine, spelled):
+    judge = Judge(AUTO, engine, spelled_markers=spelled)
+    for blank in ("", " ", "\n\n\t"):
+        assert not judge.accepts(turn(response=blank))
+        assert judge.accepts(turn(call("now"), response=blank))
+        for text in ("a", "é <", "<b>"):
+            assert judge.accepts(turn(response=blank + text + blank))
+    assert spelled or not judge.accepts(turn(response="\u3000"))
+    assert not judge.accepts_ids([0xFF])
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_thinking_budget_is_counted_or_listed(engine):
     judge = Judge(chat(), engine, thinking_budget=8)

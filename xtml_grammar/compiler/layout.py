@@ -16,7 +16,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.compiler.envelope import envelope_of
+from xtml_grammar.compiler.envelope import BLANK_TEXT, SOME_TEXT, envelope_of
 from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema, settings_of
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import (
@@ -154,9 +154,13 @@ class _Layout:
         calls = _Calls.ALWAYS if alone is None else _Calls.MAYBE
         blank = [(ir.EMPTY, _Calls.ALWAYS)] if channel.body.admits("") else []
         if not plan.answer:
-            if alone is not Holds.SOME_TEXT or plan.written(CONTENT):
+            if alone is not Holds.SOME_TEXT:
                 return [(text, calls)], calls
-            return [(channel.body.non_empty, calls), *blank], _Calls.ALWAYS
+            if not channel.body.is_free:
+                return [(channel.body.non_empty, calls), *blank], _Calls.ALWAYS
+            least = 0 if channel.body.admits(plan.written(CONTENT)) else 1
+            spaces = ir.Text(BLANK_TEXT.language, least, None, ir.Encoding.RAW)
+            return [(SOME_TEXT, calls), (spaces, _Calls.ALWAYS)], _Calls.ALWAYS
         answer = self.answer(plan.answer, channel)
         if before_calls is Holds.ANY_TEXT:
             without_calls = [(answer, _Calls.NEVER)] if alone else []

@@ -38,14 +38,16 @@ class _Opened(NamedTuple):
     harmless: ir.Node
 
 
-def some_text(encoding: ir.Encoding, format: Format) -> ir.Node:
-    """A plain expression for free text that is not empty."""
+def some_text(encoding: ir.Encoding, format: Format, spaces: Charset = ()) -> ir.Node:
+    """A plain expression for free text that has some character besides `spaces`."""
     raw, escapes = spell(charset.ALL, encoding, format)
-    other = ir.chars(charset.subtract(raw, charset.of(opening(format.markers)[0])))
+    plain = charset.subtract(raw, charset.of(opening(format.markers)[0]))
+    other = ir.chars(plain)
     unfinished, foreign, harmless = _opened(encoding, format)
     finished = ir.choice(escapes, ir.sequence(unfinished, ir.chars(foreign)), harmless)
     stretches = ir.repeat(ir.choice(ir.sequence(finished, ir.repeat(other)), unfinished), 1)
-    return ir.sequence(ir.repeat(other), ir.choice(other, stretches))
+    last = ir.sequence(ir.chars(charset.subtract(plain, spaces)), ir.repeat(ir.chars(spaces)))
+    return ir.sequence(ir.repeat(other), ir.choice(last, stretches))
 
 
 def some_key(plain: ir.Node, pair: str) -> ir.Node:
