@@ -78,6 +78,7 @@ class _Lark(RuleWriter):
         return super().machine(flat) if type(flat) is ir.Machine else self.alternatives(flat)
 
     def fits_engine(self, rules: int, characters: int) -> bool:
+        # Only the first try mentions ids in place. Later ones give each id a rule.
         mentions = characters // _CHARACTERS_PER_MENTION if self.width == WIDTHS[0] else 0
         return max(rules, mentions) <= _MOST_RULES
 
@@ -168,12 +169,13 @@ class _Lark(RuleWriter):
         language = text.language
         for part in language.items if isinstance(language, ir.Intersection) else (language,):
             if isinstance(part, ir.Complement):
-                # Only if each character has the same spellings on both sides is this exact.
+                # Subtracting is exact only if a character has the same spellings on both sides.
                 conditions += [spelled(ir.ANY_TEXT, True), "~" + spelled(part.item, True)]
             elif part is not ir.ANY_TEXT:
                 conditions.append(spelled(part))
         if self.bars_markers(text):
-            # With any bytes, unlike any characters, llguidance sees at once that a marker is final.
+            # `rest` is any bytes, not any characters. Only then does llguidance see at once that
+            # nothing can follow a marker.
             rest = self.terminal("bytes", r"~/[^\s\S]/")
             spellings = " | ".join(map(self.literal, format.markers))
             conditions.append(f"~({rest} ({spellings}) {rest})")
@@ -186,7 +188,11 @@ class _Lark(RuleWriter):
         return (name,)
 
     def members(self, node: ir.Members) -> Alternatives:
-        """One rule with a parameter, which has a bit for each member that has come."""
+        """One rule with a parameter, which has a bit for each member that has come.
+
+        For `a` required and `b` optional, it may end once bit 0 is set:
+        `m::_: "" %if is_ones([0:1]) | "," b m::set_bit(1) %if bit_clear(1) | …`
+        """
         once = [member for member in node.members if not member.repeats]
         tracked = once if len(once) <= _PARAMETER_BITS else [m for m in once if m.required]
         others = [m for m in node.members if m.repeats or not (m.required or tracked is once)]
@@ -226,8 +232,10 @@ class _Lark(RuleWriter):
 
 
 class _LarkByDigit(_Lark):
-    """Writes every number as rules over single characters. If only one were, another number's
-    terminal in the same place would swallow its digits."""
+    """Writes every number as rules over single characters, where one number has no terminal.
+
+    Any number left as a terminal could stand in the same place, and would swallow its digits.
+    """
 
     def whole(self, body: ir.Node) -> Alternatives | None:
         return None if is_number(body) else super().whole(body)

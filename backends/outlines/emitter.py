@@ -9,8 +9,8 @@ from __future__ import annotations
 from contextlib import suppress
 from itertools import pairwise
 
-from xtml_grammar import ir, limits
-from xtml_grammar.compiler.envelope import SOME_TEXT
+from xtml_grammar import charset, ir, limits
+from xtml_grammar.compiler.envelope import BLANK_TEXT, SOME_TEXT, SPACES
 from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering import text as passes
@@ -18,27 +18,27 @@ from xtml_grammar.lowering.members import DECLARED_ONLY, declared_only, lower_me
 from xtml_grammar.lowering.pipeline import Draft, loosenings, run_passes
 from xtml_grammar.lowering.spelling import is_number
 from xtml_grammar.regular.automaton import build_machine
-from xtml_grammar.regular.barring import may_open_marker
+from xtml_grammar.regular.barring import may_open_marker, opening
 from xtml_grammar.regular.pattern import parse_pattern
-from xtml_grammar.regular.syntax import RegexWriter, eliminate_states
+from xtml_grammar.regular.syntax import MOST_LEVELS, RegexWriter, eliminate_states
 from xtml_grammar.relaxation import ADMITS, BLOCKS, STILL_BARRED, UNCOUNTED, Loss
 
 from .size import Sizes
 
-# Before a marker's spelling, in a vocabulary where no ordinary token has it.
+# `private_regex` puts this before each marker. In its vocabulary only the markers' own ids have it.
 PRIVATE = "\0"
 
 _WIDTH = 2
-# How often references are followed: the first depth whose result is small enough and not empty.
+# How many levels of recursion to write out. The first that is small enough and not empty wins.
 _DEPTHS = (2, 1, 0, 4, 12)
+# A count up to this is always written out.
 _MOST_COPIES = 4
+# The most that one string and one schema should cost, as `Size.cost` counts it.
 _TEXT_COST, _SCHEMA_COST = 700, 4000
 _MULTIPLES_STEPS = 20_000
 _NUMBER_KEYWORDS = "multipleOf type minimum maximum exclusiveMinimum exclusiveMaximum"
 _ANY_NUMBER = parse_pattern(r"-?(?:0|[1-9][0-9]{0,20})(?:\.[0-9]{1,21})?")
 _MOST_STATES = 400
-# Rust's regex parser takes 250 levels.
-_MOST_DEPTH = 245
 _MOST_TEXT_LENGTH = 1_000_000
 _SPELLABLE = Loss(
     "markers",
@@ -74,7 +74,7 @@ def _write(root: ir.Node, context: Context, prefix: str, marker_loss: Loss) -> A
     flattener = _Flattener(context, prefix)
     flat = flattener.flat(root, 0)
     _, length, depth = flattener.size(flat)
-    if flat is ir.NOTHING or length > limits.MAX_ARTIFACT_BYTES or depth > _MOST_DEPTH:
+    if flat is ir.NOTHING or length > limits.MAX_ARTIFACT_BYTES or depth > MOST_LEVELS:
         raise TooComplex
     text = RegexWriter(Budget(limits.MAX_REQUEST_STEPS)).write(flat)
     barred = (STILL_BARRED,) if context.spelled_markers else ()
@@ -110,8 +110,18 @@ def determinize_opening(draft: Draft) -> Draft:
 _PASSES = (write_out_bounds, determinize_opening, passes.spell, passes.bar_opening)
 
 
+def _not_blank(pair: str) -> ir.Node:
+    """Text that is not blank and lacks the opening, in half the regex that its automaton takes."""
+    first, firsts = ir.literal(pair[0]), ir.repeat(ir.literal(pair[0]), 1)
+    plain = charset.invert(charset.of(pair[0]))
+    opened = ir.sequence(firsts, ir.chars(charset.invert(charset.of(pair))))
+    start = ir.choice(ir.chars(charset.subtract(plain, SPACES)), opened)
+    rest = ir.sequence(ir.repeat(ir.choice(ir.chars(plain), opened)), ir.repeat(first))
+    return ir.sequence(BLANK_TEXT.language, ir.choice(ir.sequence(start, rest), firsts))
+
+
 def _shared_tails(options: tuple[ir.Node, ...]) -> ir.Node:
-    """Names a rule once that ends several options, as each copy would have its own states.
+    """Writes a rule only once where it ends several options, as each copy has its own states.
 
     Before: `text calls? | calls`. After: `(text | "") calls | text`.
     """
@@ -160,7 +170,7 @@ class _Flattener:
     def rewrite(self, node: ir.Node, depth: int) -> ir.Node:
         match node:
             case ir.Sequence(items):
-                # Nested sequences stay nested: joined, they could double at each level.
+                # Nested sequences are not joined, since their length could double at each level.
                 flats = tuple(self.flat(item, depth) for item in _separator_last(items))
                 return ir.NOTHING if ir.NOTHING in flats else ir.Sequence(flats)
             case ir.Choice(items):
@@ -196,7 +206,8 @@ class _Flattener:
         return node
 
     def members(self, node: ir.Members) -> ir.Node:
-        # Loosened, an undeclared key could spell a declared one, and escape that one's type.
+        # If an undeclared key's language were loosened, it could spell a declared key and give it
+        # a value of the wrong type. So undeclared keys are barred instead.
         keys = (n for member in node.members if member.repeats for n in ir.walk(member.key))
         is_exact = all(self.fitting(key) for key in keys if isinstance(key, ir.Text))
         kept = node if is_exact else declared_only(node)
@@ -249,12 +260,12 @@ class _Flattener:
         return _ANY_NUMBER
 
     def text(self, node: ir.Text) -> ir.Node:
+        if node is SOME_TEXT:
+            self.losses[node] = (passes.opening_loss("type", self.context.format),)
+            return _not_blank(opening(self.context.format.markers))
         for text, losses in loosenings(node):
             if found := self.fitting(text):
-                losses += found[1]
-                if node is SOME_TEXT:  # no user wrote its pattern
-                    losses = tuple(loss._replace(role="type") for loss in losses)
-                self.losses[node] = losses
+                self.losses[node] = losses + found[1]
                 return found[0]
         raise TooComplex
 
@@ -272,4 +283,4 @@ class _Flattener:
     def fits(self, flat: ir.Node) -> bool:
         """Whether one string's or number's expression is small enough to stand in the regex."""
         cost, length, depth = self.size(flat)
-        return cost <= _TEXT_COST and length <= _MOST_TEXT_LENGTH and depth <= _MOST_DEPTH // 2
+        return cost <= _TEXT_COST and length <= _MOST_TEXT_LENGTH and depth <= MOST_LEVELS // 2

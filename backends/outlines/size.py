@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xtml_grammar import charset, ir
-from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
 from xtml_grammar.regular.syntax import character_class
 
@@ -49,7 +48,6 @@ class Sizes:
         )
 
 
-@bounded(1024)
 def _class_cost(ranges: Charset) -> float:
     """About half of a vocabulary is Latin words, most of them after a space."""
     letters = charset.size(charset.intersect(ranges, charset.LOWER)) / 26

@@ -10,8 +10,8 @@ from xtml_grammar.caching import bounded, owned
 from xtml_grammar.relaxation import Loss
 
 # What a node stands for: each alternative is a sequence in the dialect's syntax.
-Alternatives = tuple[str, ...]
-Losses = dict[ir.Node, tuple[Loss, ...]]
+type Alternatives = tuple[str, ...]
+type Losses = dict[ir.Node, tuple[Loss, ...]]
 
 _MEMO_BYTES = 64_000_000
 

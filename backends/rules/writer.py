@@ -25,10 +25,12 @@ from xtml_grammar.relaxation import STILL_BARRED, UNCOUNTED
 from .layout import Layout, digest, lay_out_machine
 from .memo import Alternatives, Losses, Written, memo_of
 
+# Each try at a grammar that is too large takes the next width, or the next steps for strings.
 WIDTHS = (10, 8, 6, 4, 2, 1)
 _STRING_STEPS = (limits.MAX_SCHEMA_STEPS, 10_000, 1000, 0)
-# The states of all the members' machines in one grammar.
+# The most states of all the members' machines in one grammar.
 _MOST_MEMBER_STATES = 60_000
+# What a written node takes in the memo, besides its lines.
 _BYTES_PER_NODE = 1000
 
 
@@ -70,7 +72,7 @@ class RuleWriter(ABC):
     def _artifact(self, root: ir.Node) -> Artifact:
         self.add(self.ROOT, self.body(self.alternatives(root)))
         lines, losses, costs = self._current.gather()
-        for node, steps in costs.items():  # what the memo held counts too
+        for node, steps in costs.items():  # so that the result never depends on the memo
             self._pay(node, steps)
         lines = self.arranged(lines)
         text = "\n".join([*lines, ""])
@@ -203,7 +205,8 @@ class RuleWriter(ABC):
         return self.alternatives(lowered.node)
 
     def _members(self, node: ir.Members) -> Alternatives:
-        # An undeclared key can't be loosened, or a declared one could pass as it.
+        # With no steps left for strings, undeclared keys are barred. As free text they could spell
+        # a declared key, and give it a value of the wrong type.
         if self._string_steps or node.least or declared_only(node) is node:
             return self.members(node)
         found = self.members(closed := declared_only(node))
@@ -213,7 +216,7 @@ class RuleWriter(ABC):
     def unit(self, node: ir.Unit) -> Alternatives:
         shared, strings = self._known, self._strings(node)
         if any(written is not shared.get(text) for text, written in strings.items()):
-            # What is written with looser strings holds for this schema alone.
+            # Some strings were loosened, so this schema's rules must stay out of the shared memo.
             self._known = strings
         try:
             for name, definition in node.rules:

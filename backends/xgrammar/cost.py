@@ -34,7 +34,6 @@ def scan_cost(ranges: Charset) -> float:
     )
 
 
-@bounded(4096)
 def expression_scan_cost(expression: ir.Node) -> float:
     """The same for all the states of a plain expression."""
     facts = measure(expression)

@@ -25,7 +25,7 @@ from .hints import hinted_and_last
 from .nodes import NO_BYTES, WHITESPACE, Followed, Fused, Hint
 from .passes import PASSES
 
-# Each state takes xgrammar time in proportion to the number of rules: this is about 20 seconds.
+# xgrammar's time to compile grows as rules times states. A grammar this large takes 20 seconds.
 _MOST_RULES_TIMES_CHARACTERS = 4 * 10**10
 _LONGEST_LITERAL = 128
 _SURROGATES = ((0xD800, 0xDFFF),)
@@ -62,7 +62,6 @@ class _Regex(RegexWriter):
         return f"(?:{'|'.join(map(character_class, parts))})"
 
 
-@bounded(512)
 def _regex(node: ir.Node) -> str:
     # xgrammar makes a loop of `b{1,2}|b`, unless an empty group gives all matches one last state.
     text = _Regex(Budget(MAX_SCHEMA_STEPS)).write(node) + "(?:)"
@@ -81,7 +80,8 @@ class _Ebnf(RuleWriter):
     def literal(self, text: str) -> str:
         if len(text) <= _LONGEST_LITERAL:
             return self.quoted(text)
-        # xgrammar merges what alternatives share, one character in each pass over a whole rule.
+        # xgrammar takes quadratic time on the text that one rule's alternatives share, so most of
+        # a long constant gets a rule of its own.
         rest = self.define("rest", (self.quoted(text[_LONGEST_LITERAL // 4 :]),))
         return f"{self.quoted(text[: _LONGEST_LITERAL // 4])} {rest}"
 
@@ -99,6 +99,10 @@ class _Ebnf(RuleWriter):
         if node is SOME_TEXT:
             body = some_text(node.encoding, self.context.format, SPACES)
             return self.alternatives(Fused(body, NO_BYTES))
+        if is_free:
+            # Reading the long regex takes xgrammar a millisecond, so all raw text shares one.
+            blank = Fused(ir.repeat(ir.Chars(SPACES), node.least), NO_BYTES)
+            return self.alternatives(ir.rule("any_text", ir.choice(SOME_TEXT, blank)))
         return self.lowered(node, lower_text(node, self.context.format, PASSES))
 
     def any_tokens(self, node: ir.Text) -> Alternatives:
@@ -164,8 +168,10 @@ class _Ebnf(RuleWriter):
         )
 
     def run(self, hint: Hint) -> str:
-        """The two shapes whose masks xgrammar has ready: a loop, and a counted negative class
-        that an ASCII byte outside the class follows."""
+        """A hint's characters, in one of the two shapes whose masks xgrammar has ready.
+
+        Those are a loop, and a counted negative class followed by an ASCII byte outside it.
+        """
         if hint.count is None:
             return self.term(Fused(ir.repeat(ir.Chars(hint.ranges)), NO_BYTES))
         ranges, last = hinted_and_last(hint.ranges)
@@ -183,7 +189,7 @@ def _spaced(body: ir.Node) -> ir.Node:
     facts = measure(body)
     if not facts or not charset.covers(WHITESPACE, charset.union(*facts.positions)):
         return body
-    # xgrammar caches a rule with one use apart from one with many, unless it ends another rule.
+    # xgrammar reuses a rule's masks only where it has the same uses. Inside `space` it always has.
     return ir.rule("space", Fused(body, _AFTER_PUNCTUATION))
 
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 from itertools import pairwise
 
 from xtml_grammar import charset, ir
-from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
 from xtml_grammar.regular.measure import first_characters
 
@@ -23,9 +22,8 @@ _WORTH_MS = 0.2
 _RUN_INTO = charset.union(charset.LOWER, charset.UPPER, charset.NON_ASCII)
 
 
-@bounded(1024)
 def cut(node: ir.Node, follow: Charset) -> ir.Node | None:
-    """None if `node` can't end before one of `follow`."""
+    """`node` cut into rules, where one of `follow` comes next. None if tokens run into those."""
     if expression_scan_cost(node) < _WORTH_MS:
         return node
     match node:
@@ -63,7 +61,6 @@ def _whole(node: ir.Node, follow: Charset) -> ir.Node | None:
     return Fused(node, ir.chars(follow))
 
 
-@bounded(1024)
 def loops_first(node: ir.Node) -> ir.Node:
     """The same language, with a loop on as many states as possible: xgrammar scans those faster."""
     match node:

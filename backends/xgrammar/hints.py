@@ -26,15 +26,15 @@ from xtml_grammar.regular.measure import measure
 from .cost import scan_cost
 from .nodes import Fused, Hint
 
-# Classes that start fewer tokens than this cost are checked quickly enough without a hint.
+# A class whose scan takes fewer milliseconds starts so few tokens that it needs no hint.
 _WORTH_MS = 0.25
-# Longer hints are rounded down, so that they share their rules.
+# A longer hint's length is rounded down to a multiple of 8, so that hints share their rules.
 _EXACT_UP_TO = 15
 # The length of the hint after a separator. Few words are longer.
 _WORD = 16
 # Few tokens are longer than this.
 _HORIZON = 32
-# Blocks are built for these rooms. The first outlasts K3's longest token, of 256 characters.
+# Each of these rooms has its own counting blocks. The largest fits K3's longest token, of 256.
 _ROOMS = (272, _HORIZON, 16, 8, 4, 0)
 # A hint is given anew after this many characters: far from the bound, and near it.
 _RENEWAL, _NEAR_RENEWAL = 16, 4
@@ -61,7 +61,7 @@ class Hinted:
         if is_worth and (slack or 0) >= self._to_finish:
             self._covered = hinted_and_last(self._ranges)[0]
             runs = _runs(self._ranges, machine, classes, free)
-            # Only a run that can go on for ever is sure to reach a lower bound.
+            # With a count, a finite run might lead where the least length is out of reach.
             self._runs = [run if run == ENDLESS or slack is None else 0 for run in runs]
         accepting = [state.accepting for state in machine.states]
         self._counters = {
@@ -103,13 +103,17 @@ class Hinted:
     def _hint(self, state: int, room: int) -> ir.Node:
         count = min(self._runs[state], room - self._to_finish)
         if count == ENDLESS and not self._is_counted:
-            # It must end where the next one is given, or they would pile up.
+            # An endless hint must die where the next one starts, or live hints would pile up.
             return Hint(self._covered, None)
         count -= count % 8 if count > _EXACT_UP_TO else 0
         return Hint(self._ranges, count - 1) if count > 2 else ir.EMPTY
 
     def _edges(self, state: int, room: int) -> Edges:
-        """A hint lives on through the characters that it covers. Any other needs a new one."""
+        """A state's edges, each followed by a new hint where the live one has died.
+
+        The hint `[^<|]{0,39}` still matches after `a`, so that edge needs none. After `<` or an
+        escape it is dead, so those edges start another.
+        """
         edges = []
         for number, target in self._machine.states[state].edges:
             raw, escapes = unspell(self._machine.labels[number])
@@ -138,15 +142,17 @@ def character(spellings: ir.Node) -> ir.Node:
         return character(spellings.body) if measure(spellings.body) else spellings
     raw, escapes = unspell(spellings)
     if charset.covers(raw, _BULK) and raw != _BULK and not charset.covers(raw, charset.LOWER):
-        # After each prefix of a declared key, other letters are missing. These share one scan.
+        # In an undeclared key, each state lacks the few letters that continue a declared key.
+        # The rest of their classes is equal, so it gets one rule, which is scanned once.
         rest = ir.choice(ir.chars(charset.subtract(raw, _BULK)), escapes)
         return ir.rule("character", ir.choice(character(ir.Chars(_BULK)), character(rest)))
-    # xgrammar would scan all that follows a rule with only one use, unless it ends another rule.
+    # xgrammar scans a rule with only one use together with all that follows it, unless the rule
+    # ends another. The outer rule is there for it to end.
     return ir.rule("character", Fused(spellings, None))
 
 
 def hinted_and_last(ranges: Charset) -> tuple[Charset, str]:
-    """A hint is a run of the first, closed by the second: an ASCII character, rare if possible."""
+    """The class that a hint repeats, and the character that closes it: ASCII, and rare."""
     by_rarity = (charset.of("\x7f"), charset.DIGIT, charset.UPPER, charset.ASCII)
     last = next(chr(found[-1][1]) for p in by_rarity if (found := charset.intersect(ranges, p)))
     return charset.subtract(ranges, charset.of(last)), last

@@ -21,9 +21,10 @@ from .cost import expression_scan_cost, scan_cost
 from .hints import Hinted, character
 from .nodes import Followed, Fused, after_text
 
-# Milliseconds of scanning that one text may cause: in all, through long counts, and before free
-# text, where a hint serves as well.
-_MOST_MS, _MOST_COUNTED_MS, _MOST_MS_BEFORE_FREE = 150, 40, 15
+# The milliseconds of scanning that one text may cause.
+_MOST_MS = 150
+# It is less for a text with a long count, or one that ends as free text. Hints serve those as well.
+_MOST_COUNTED_MS, _MOST_MS_BEFORE_FREE = 40, 15
 _LONG_COUNT, _LONGEST_COUNT, _LONGEST_FOLDED = 12, 128, 64
 _WORTH_CUTTING_MS = 15
 # A millisecond in the engine counts as this many steps of the budget.
@@ -127,7 +128,7 @@ def hint_machine(draft: Draft) -> Draft:
 
 @bounded(16)
 def _any_text(machine: ir.Machine, format: Format) -> Hinted:
-    """All texts that have bounds alone share their blocks, and so the work."""
+    """All texts with bounds but no pattern share this one, and so its counting blocks."""
     return Hinted(machine, ir.NOTHING, opening(format.markers), ENDLESS)
 
 

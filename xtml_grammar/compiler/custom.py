@@ -34,7 +34,7 @@ _ANY_INPUT = ir.Text(ir.ANY_TEXT, 0, None, ir.Encoding.RAW)
 def compile_custom(
     syntax: str, definition: str, schema: bytes, settings: Settings, envelope: Envelope
 ) -> CompiledSchema:
-    """`schema` is that of the function which the model is shown."""
+    """`schema` describes the one argument, as the prompt shows it to the model."""
     grammar = read_input_grammar(syntax, definition)
     budget = Budget(limits.MAX_SCHEMA_STEPS)
     try:

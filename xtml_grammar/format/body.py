@@ -14,7 +14,7 @@ from xtml_grammar import ir, limits
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.automaton import build_machine, determinize
 
-# A longer run of one class, such as [a-z]{1,500}, is a length bound and no chain of states.
+# A longer run of one class, such as [a-z]{1,500}, becomes a length bound, which needs no states.
 _SHORT_RUN = 8
 
 

@@ -143,11 +143,11 @@ class Format:
 
     @staticmethod
     def is_required(channel: Channel) -> bool:
-        """Among a turn's channels; the request alone decides whether there is reasoning."""
+        """For one of `turn_channels`. Reasoning is among those only if thinking is on."""
         return not channel.optional or channel.field == REASONING
 
     def is_always_written(self, channel: Channel, thinking: bool) -> bool:
-        """Whether a past turn has the channel even if it is empty: a model had no way round it."""
+        """Whether a past turn has the channel even if it is empty, as the model had to write it."""
         if not channel.optional:
             return True
         was_due = channel.field == REASONING or channel is self.turn_channels(thinking)[0]

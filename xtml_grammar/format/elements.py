@@ -24,8 +24,14 @@ _LABEL = re.compile(r"[\w-]+")
 _PUNCTUATION = re.compile(r"[^\w-].{0,7}", re.DOTALL)
 _LONGEST_AFFIX = 8
 _OPEN, _CLOSE, _SEP, _END = (Name(marker.upper()) for marker in Markers._fields)
-_HOLES = {"OPTION": "option", "NAME": "name", "TOOL": "tool", "INDEX": "index", "TYPE": "type"}
-_HOLES["key"] = "key"
+_HOLES = {
+    "OPTION": "option",
+    "NAME": "name",
+    "TOOL": "tool",
+    "INDEX": "index",
+    "TYPE": "type",
+    "key": "key",
+}
 
 
 class TagShape(NamedTuple):

@@ -36,6 +36,7 @@ from xtml_grammar.format.profile import PACKAGED_PROFILES, Profile, load_profile
 from xtml_grammar.format.profile import packaged as packaged
 from xtml_grammar.format.profile import profile_for_model as profile_for_model
 from xtml_grammar.format.texts import TextReader, check_escapes, read_markers
+from xtml_grammar.regular.barring import opening
 
 _MESSAGES = ("option", "system", "user", "assistant", "result")
 _MESSAGE_HOLES = {"option": ("OPTION",), "result": ("TOOL INDEX", "INDEX TOOL")}
@@ -44,7 +45,8 @@ _USUAL_FIELDS = {"think": REASONING, "response": CONTENT, "tools": CALLS}
 # A message has these keys already, so a new channel can't fill them.
 _TAKEN_FIELDS = ("role", "name", "reasoning", "refusal", "function_call", "partial", "weight")
 
-# Constants, not a cache: whatever was read for one of these must keep fitting it.
+# These outlive `clear_caches`. Formats are compared by identity, and a request that was read for
+# one must keep fitting it.
 _packaged_formats: dict[str, Format] = {}
 
 
@@ -219,6 +221,6 @@ class _Reader:
     def check_fixed_values(self, format: Format, elements: dict[str, Element]) -> None:
         for rule, element in elements.items():
             for value in filter(None, (attribute.value for attribute in element.attributes)):
-                if format.escape(value) != value or self.markers.open[:2] in value:
+                if format.escape(value) != value or opening(self.markers) in value:
                     reason = "a fixed value may hold any text that needs no escape and no marker"
                     self.notation.refuse(rule, f"can't hold {brief(value)}; {reason}")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import Attribute, Element, Format
 
-# A tag without attributes is never longer, so more text than this can't be waiting for a separator.
+# No tag without attributes is longer. Past this length, a missing separator is no longer awaited.
 LONGEST_PLAIN_TAG = 64
 
 

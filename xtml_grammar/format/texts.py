@@ -22,7 +22,7 @@ from xtml_grammar.format.profile import Profile
 from xtml_grammar.regular.automaton import determinize
 from xtml_grammar.regular.barring import opening, without_opening
 
-# TEXT's lookahead says "no marker". It keeps that meaning in a copy whose markers were respelled.
+# TEXT has a lookahead against these. A definition that renames a marker need not edit it too.
 _RELEASED_MARKERS = ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>")
 _SOME_TEXT = ir.repeat(ir.ANY_CHAR, 1)
 _TYPE_NAME = re.compile(r"[\w.:-]{1,40}")
@@ -34,8 +34,8 @@ def read_markers(notation: Notation, profile: Profile) -> Markers:
         marker = notation[name]
         if not isinstance(marker, String) or len(marker.text) < 3:
             notation.refuse(name, "must be one string of three or more characters")
-        text, opening = marker.text, (spellings or [marker.text])[0][:2]
-        if not text.startswith(opening) or opening[0] in text[1:]:
+        text, pair = marker.text, opening(spellings or [marker.text])
+        if not text.startswith(pair) or pair[0] in text[1:]:
             reason = "all markers share their first two characters, and the first must not recur"
             notation.refuse(name, reason)
         if any(text.startswith(other) or other.startswith(text) for other in spellings):
@@ -83,7 +83,7 @@ class TextReader:
         return index
 
     def type_names(self) -> dict[str, str]:
-        """A name's place says which type it is, unless all six are JSON's own in another order."""
+        """The names stand in the order of JSON_TYPES. JSON's own six may stand in any order."""
         choices = [self._notation.resolve(c) for c in alternatives_of(self._notation["TYPE"])]
         names = [c.text for c in choices if isinstance(c, String) and _TYPE_NAME.fullmatch(c.text)]
         if sorted(names) == sorted(JSON_TYPES):

@@ -16,7 +16,7 @@ from xtml_grammar.caching import bounded
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.pipeline import COUNTING_STEPS
 
-Edges = list[tuple[ir.Node, int]]
+type Edges = list[tuple[ir.Node, int]]
 # A length that no output reaches.
 ENDLESS = 2**30
 _RULE_STEPS = 25
@@ -61,8 +61,11 @@ class Counter:
         return self.around_block(state, least, most, block, self.within)
 
     def _build_growing(self, state: int, least: int, most: int, block: int = 8) -> ir.Node:
-        """As `within`, with the small blocks first. A parser guesses the state in the middle of
-        every block that it has entered, so it should enter a large one only in a long text."""
+        """As `within`, with the small blocks first.
+
+        A parser keeps one guess for each state that an open block may have in its middle, so it
+        should open a large block only in a long text.
+        """
         if most < 2 * block:
             return self.within(state, least, most)
         return self.around_block(state, least, most, block, partial(self.growing, block=2 * block))
@@ -99,7 +102,6 @@ def _named(node: ir.Node) -> ir.Node:
     return ir.rule("counted", node) if isinstance(node, ir.Choice | ir.Sequence) else node
 
 
-@bounded(1024)
 def lower_repeat(node: ir.Repeat) -> ir.Node:
     """Rewrites a counted repeat without counts, which engines unroll or refuse.
 
@@ -109,7 +111,7 @@ def lower_repeat(node: ir.Repeat) -> ir.Node:
     if node.most is not None and node.most >= node.least + ENDLESS:
         return ir.repeat(item, node.least)
     if isinstance(item, ir.Chars) and max(node.least, node.most or 0) <= _LONGEST_CHAIN:
-        # In a chain of tail calls, an engine can work out a run of digits' masks in advance.
+        # A short run of one class, such as digits, is a chain: engines have its masks ready.
         tail = ir.repeat(item) if node.most is None else ir.EMPTY
         for _ in range((node.most or node.least) - node.least):
             tail = ir.rule("run", ir.optional(ir.sequence(item, tail)))

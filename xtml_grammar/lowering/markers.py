@@ -53,7 +53,7 @@ def some_text(encoding: ir.Encoding, format: Format, spaces: Charset = ()) -> ir
 def some_key(plain: ir.Node, pair: str) -> ir.Node:
     """An undeclared key, from a rule for a run of other characters than `<` and `|`.
 
-    Keys can do without the whole opening, which leaves them a single wide state.
+    A key is barred from the opening, not only from whole markers, so it has one wide state.
     """
     first, second = map(ir.literal, pair)
     firsts = ir.repeat(first, 1)
@@ -169,7 +169,6 @@ def suits_expression(language: ir.Node, encoding: ir.Encoding, format: Format) -
     return not ends(bar_in_loops(encode(language, encoding, format), pair), pair).holds_opening
 
 
-@bounded(1024)
 def bar_in_loops(node: ir.Node, pair: str) -> ir.Node:
     """Makes each loop over a class look back: `|` comes first, or after anything but `<`."""
     match node:

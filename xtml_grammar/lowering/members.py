@@ -38,7 +38,7 @@ _COUNTING_STEPS = 40_000
 
 
 class _Layout(NamedTuple):
-    """All that the machine's states depend on. Tools of one layout share them."""
+    """All that the machine's states depend on, so objects with one layout share them."""
 
     required: tuple[bool, ...]
     orders: tuple[tuple[int, ...], ...]
@@ -118,7 +118,8 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
     return Lowered(ir.Machine(tuple(labels), states) if states else ir.NOTHING, losses, len(states))
 
 
-_State = tuple[int, int, int]  # the subset or the place in an order, that order, the count
+# The members seen (a subset, or a place in a fixed order), which order that is, and their count.
+type _State = tuple[int, int, int]
 
 
 @bounded(256)
@@ -139,7 +140,8 @@ def _machine(layout: _Layout) -> tuple[tuple[tuple[int, bool], ...], tuple[ir.St
         seen, order, count = state
         is_complete = seen == len(required) if orders else seen & needed == needed
         options = list(moves(seen, order))
-        # Uncounted, each member brings the loose ones after it, which keeps the machine acyclic.
+        # Without a count, each label ends in a loop of loose members. A loose member then needs an
+        # edge only at the start, which keeps the machine free of cycles.
         options += [(_LOOSE, seen, order)] if has_loose and (is_counted or not count) else []
         after = min(count + 1, most or max(least, 1))
         edges = [((slot, count > 0), (more, chosen, after)) for slot, more, chosen in options]

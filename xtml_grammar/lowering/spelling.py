@@ -12,6 +12,7 @@ from xtml_grammar.caching import bounded
 from xtml_grammar.charset import Charset
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.lexemes import SHORT_ESCAPES
+from xtml_grammar.regular.barring import opening
 from xtml_grammar.regular.digits import fixed_width
 
 _NEEDS_ESCAPE = charset.union(((0, 0x1F),), charset.of('"\\'))
@@ -39,7 +40,11 @@ def unspell(node: ir.Node) -> Spelled:
 
 @bounded(4096)
 def spell(ranges: Charset, encoding: ir.Encoding, format: Format, uniform: bool = False) -> Spelled:
-    """Every character of `ranges` has a spelling. If `uniform`, the same ones in any set."""
+    """The ways to write the characters of `ranges`. Each has at least one.
+
+    A set with many ranges gets fewer `\\u` escapes, to stay small. With `uniform`, a character's
+    spellings don't depend on the set that it is in.
+    """
     if encoding is ir.Encoding.RAW:
         return Spelled(ranges, ir.NOTHING)
     if encoding is ir.Encoding.ATTRIBUTE:
@@ -47,7 +52,7 @@ def spell(ranges: Charset, encoding: ir.Encoding, format: Format, uniform: bool 
         raw = charset.subtract(ranges, charset.of("".join(escapes) + format.quote[0]))
         return Spelled(raw, ir.choice(*map(ir.literal, escapes.values())))
     short = "".join(letter for c, letter in SHORT_ESCAPES.items() if charset.contains(ranges, c))
-    escapable = charset.union(_NEEDS_ESCAPE, charset.of(format.markers.open[:2]))
+    escapable = charset.union(_NEEDS_ESCAPE, charset.of(opening(format.markers)))
     if uniform:
         escapable = charset.union(escapable, charset.subtract(_BASIC, charset.ASCII))
     elif len(ranges) <= _MOST_ESCAPED_RANGES:

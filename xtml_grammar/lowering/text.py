@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from xtml_grammar import charset, ir
+from xtml_grammar.format.definition import Format
 from xtml_grammar.lowering import markers
 from xtml_grammar.lowering.counting import Counter, spend_on_counting
 from xtml_grammar.lowering.pipeline import Draft
@@ -14,7 +15,7 @@ from xtml_grammar.relaxation import BLOCKS, Loss
 
 # A larger or deeper expression becomes an automaton, which engines read without recursion.
 _MOST_POSITIONS, _MOST_DEPTH = 1000, 60
-# The longest least length to fold: beside a pattern, which multiplies the states, and alone.
+# The largest `minLength` to fold into an automaton. Beside a pattern it multiplies the states.
 _LONGEST_FOLDED, _LONGEST_FOLDED_ALONE = 32, 128
 
 
@@ -108,13 +109,15 @@ def _free(draft: Draft, pair: str) -> ir.Node:
     return markers.some_key(draft.free_text(0, plain), pair)
 
 
+def opening_loss(role: str, format: Format) -> Loss:
+    reason = f"a string that it constrains can't hold {opening(format.markers)} unescaped"
+    return Loss(role, reason, BLOCKS, "marker_text")
+
+
 def _barred(draft: Draft, node: ir.Node, is_lossy: bool) -> Draft:
     text = draft.text
     length = "type" if text.is_free else "minLength" if text.most is None else "maxLength"
-    reason = f"a string that it constrains can't hold {opening(draft.format.markers)} unescaped"
-    loss = Loss(
-        length if text.language is ir.ANY_TEXT else "pattern", reason, BLOCKS, "marker_text"
-    )
+    loss = opening_loss(length if text.language is ir.ANY_TEXT else "pattern", draft.format)
     return draft._replace(node=node, losses=(loss,) * (is_lossy and text.most not in (0, 1)))
 
 

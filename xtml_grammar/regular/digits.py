@@ -54,12 +54,15 @@ def naturals(low: int, high: int) -> ir.Node:
 
 
 def _up_to(high: str, shortest: int, first: int) -> ir.Node:
-    """At least `shortest` digits that start at `first`: fewer than `high` has, or not above it."""
+    """The runs of digits that are shorter than `high`, or as long and not above it.
+
+    They have at least `shortest` digits, and their first digit is at least `first`.
+    """
     if not high.strip("9"):
         rest = ir.repeat(digit(0, 9), max(shortest - 1, 0), len(high) - 1)
         some = ir.sequence(digit(first, 9), rest) if high else ir.NOTHING
     else:
-        # Each way out ends in a plain run, which all numbers share.
+        # Once a digit differs from `high`'s, the rest is a plain run, whose rule numbers share.
         top, needed = int(high[0]), max(shortest - 1, 0)
         some = ir.choice(
             ir.sequence(digit(first, top - 1), ir.repeat(digit(0, 9), needed, len(high) - 1)),
