@@ -25,8 +25,9 @@ test: .venv-dev/installed
 
 # On the newest Python, where llguidance is the only engine.
 test-core: .venv-core/installed
-	XTML_DATA= .venv-core/bin/python -m pytest -q -n auto --core \
-		--ignore tests/examples --ignore tests/training $(TESTS)
+	XTML_DATA= .venv-core/bin/python -m pytest -q -n auto --core $(TESTS) \
+		--ignore tests/examples --ignore tests/training --ignore tests/backends/test_sizes.py \
+		-k "not xgrammar and not outlines and not llamacpp"
 
 # The outlines package itself has no release for the Python of the other tests.
 test-outlines: .venv-outlines/installed
@@ -59,7 +60,8 @@ $(UV):
 
 .venv-core/installed: pyproject.toml | $(UV)
 	$(call uv_venv,.venv-core,3.15)
-	$(call install,.venv-core) -e ".[llguidance,pydantic]" --group test anthropic jinja2 openai
+	$(call install,.venv-core) -e ".[llguidance,pydantic]" --group test \
+		anthropic jinja2 openai railroad-diagrams
 	@touch $@
 
 .venv-outlines/installed: pyproject.toml | $(UV)

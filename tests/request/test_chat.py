@@ -186,9 +186,9 @@ for helper in (xgrammar.matcher, llguidance.matcher, outlines.index):
     try:
         helper({}, x.Tokenizer.builtin())
     except x.SetupError as error:
-        print(error.reason.split()[2])
+        print(error.field)
 """
     output = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert output.stdout.split() == ["`xgrammar`", "`llguidance`", "`outlines`"]
+    assert output.stdout.split() == ["xgrammar", "llguidance", "outlines_core"]
