@@ -14,7 +14,7 @@ from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.layout import CompiledTurn
 from xtml_grammar.compiler.placement import refuse_inexact, relaxations_of
 from xtml_grammar.compiler.target import Artifact, Context, Emitter, emit_within_limits
-from xtml_grammar.compiler.whole import compile_turn
+from xtml_grammar.compiler.whole import compile_turn, repeat_notes
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options
@@ -51,7 +51,7 @@ class Grammar:
         """The grammar as "structural_tag" or "ebnf" (xgrammar), "lark", "gbnf" or "regex"."""
         target = self.target if target is None else target
         if self.options.exact:
-            refuse_inexact(self.relaxations_for(target))
+            refuse_inexact(self._placed(target))
         return self._artifact(target).text
 
     @property
@@ -60,10 +60,14 @@ class Grammar:
         return self.relaxations_for(self.target)
 
     def relaxations_for(self, target: str | Emitter) -> list[Relaxation]:
+        return [*self._placed(target), *repeat_notes(self._turn)]
+
+    def _placed(self, target: str | Emitter) -> list[Relaxation]:
+        """All but the repeats that no whole grammar can bar, and that `exact` lets pass."""
         emit = emitter_for(target)
         if emit not in self._relaxations:
             self._relaxations[emit] = relaxations_of(self._turn, self._artifact(emit).losses)
-        return list(self._relaxations[emit])
+        return self._relaxations[emit]
 
     def _artifact(self, target: str | Emitter) -> Artifact:
         emit = emitter_for(target)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from xtml_grammar import charset, ir
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import Element, Format
+from xtml_grammar.regular.classes import PYTHON_SPACE
 
-# The characters that `str.isspace` knows. The last is U+3000.
-SPACES = charset.of("".join(filter(str.isspace, map(chr, range(0x3001)))))
+# The characters that `str.isspace` knows, which is what the validator asks.
+SPACES = PYTHON_SPACE
 _BLANK = ir.repeat(ir.Chars(SPACES))
 _NOT_BLANK = ir.sequence(_BLANK, ir.Chars(charset.invert(SPACES)), ir.ANY_TEXT)
 # Every free response is one of these two, so a backend may have a quick way for each.

@@ -46,7 +46,7 @@ class Detail(Enum):
 
 # Each time that the budget runs out it grows by a share of its first size, and the terms that are
 # still to come get this much detail.
-_RESERVES = ((0.5, Detail.EXACT), (0.25, Detail.EXACT), (1.0, Detail.OUTLINE))
+_RESERVES = ((0.5, Detail.EXACT), (1.0, Detail.OUTLINE))
 # A term that took this share of the budget is the reason that it ran out.
 _COSTLY_SHARE = 0.125
 
