@@ -168,10 +168,16 @@ def _masked(scores: Any, allowed: Any) -> Any:
     those tokens become equally likely."""
     if _library_of(scores) == "torch":
         library = sys.modules["torch"]
-        allowed, highest = library.from_numpy(allowed).to(scores.device), library.amax
+        barred, highest = library.from_numpy(~allowed).to(scores.device), library.amax
+        masked = scores.masked_fill(barred, -math.inf)
     else:
         library = sys.modules[type(scores).__module__]  # numpy or mlx.core
-        allowed, highest = library.array(allowed), library.max
-    masked = library.where(allowed, scores, -math.inf)
+        barred, highest = library.array(~allowed), library.max
+        masked = library.where(barred, -math.inf, scores)
+    # One allowed token with a score clears its row, and that is far quicker than a scan.
+    rows = masked if masked.ndim == 2 else masked.reshape(-1, masked.shape[-1])
+    first_allowed = allowed.argmax(-1).reshape(-1).tolist()
+    if all(rows[row, token].item() > -math.inf for row, token in enumerate(first_allowed)):
+        return masked
     is_stuck = highest(masked, -1)[..., None] == -math.inf
-    return library.where(is_stuck & allowed, 0, masked) if is_stuck.any() else masked
+    return library.where(is_stuck & ~barred, 0, masked)
