@@ -115,8 +115,9 @@ class LlguidanceLeaf(NamedTuple):
     matcher: Any
 
     def mask(self) -> Mask:
-        size = self.engine.mask_bytes  # its own mask may lack padding, or have a word to spare
-        bitmask = bytearray(self.matcher.compute_bitmask()[:size].ljust(size, b"\0"))
+        bitmask, size = bytearray(self.matcher.compute_bitmask()), self.engine.mask_bytes
+        # Its own mask may lack padding, or have a word to spare.
+        bitmask[size:] = bytes(max(size - len(bitmask), 0))
         self._check()
         return without_marker(bitmask, self.engine.stop_id)
 
