@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import cache
 
 from xtml_grammar import charset, ir
@@ -124,7 +123,9 @@ def narrowed(items: tuple[ir.Node, ...]) -> tuple[ir.Node, ...]:
 def _trie(names: list[tuple[str, ir.Node]]) -> ir.Node:
     if len(names) <= _MOST_ALTERNATIVES // 4:
         return ir.choice(*(ir.sequence(ir.literal(name), rest) for name, rest in names))
-    common = len(os.path.commonprefix([name for name, _ in names]))  # noqa: RUF071 (no paths)
+    # What the first and the last name in sorted order share, all of them share.
+    first, last = min(name for name, _ in names), max(name for name, _ in names)
+    common = next((n for n, letter in enumerate(first) if letter != last[n]), len(first))
     groups: dict[str, list[tuple[str, ir.Node]]] = {}
     for name, rest in names:
         groups.setdefault(name[common : common + 1], []).append((name[common + 1 :], rest))
