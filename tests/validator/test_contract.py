@@ -103,6 +103,14 @@ def test_bytes_that_are_no_utf8_are_a_problem(broken, tokenizer):
     assert validate(ids(turn(response="\ufffd"), tokenizer), chat(), tokenizer=tokenizer) == []
 
 
+def test_a_character_that_the_budget_cuts_is_no_fault(tokenizer):
+    cut = [*tokenizer.encode("a"), tokenizer.tokens.index(b"\xe2")]
+    tokens = [*cut, *ids(turn(think="", response="Hi"), tokenizer)]
+    for budget, codes in ((2, []), (3, ["bad_unicode"])):
+        problems = validate(tokens, chat(), tokenizer=tokenizer, thinking_budget=budget)
+        assert [problem.code for problem in problems] == codes
+
+
 def test_a_lone_surrogate_in_text_is_a_problem():
     (problem,) = validate(text(turn(think="a\ud83d", response="Hi")), chat())
     assert problem[:2] == ("bad_unicode", 1)

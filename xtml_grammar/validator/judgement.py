@@ -65,7 +65,7 @@ def judge(
         if (tokenizer or turn is output) and not contract.spells_markers:
             found += _check_spelling(turn)
         if budget is not None and tokenizer:
-            found += _check_budget(output, turn, tokenizer, budget)
+            found = _under_budget(found, output, turn, tokenizer, budget)
         if len(turns) > 1:
             found = [problem._replace(choice=choice) for problem in found]
         found.sort(key=by_position)
@@ -114,7 +114,10 @@ def _check_spelling(turn: Turn) -> list[Problem]:
     return [Problem("spelled_marker", at, f"text spells {found[0]}", "text without a marker")]
 
 
-def _check_budget(output: Any, turn: Turn, tokenizer: Tokenizer, budget: int) -> list[Problem]:
+def _under_budget(
+    found: list[Problem], output: Any, turn: Turn, tokenizer: Tokenizer, budget: int
+) -> list[Problem]:
+    """The turn's problems, given that its reasoning has a budget."""
     reasoning = turn.message.get(REASONING) or ""
     count = len(tokenizer.encode(reasoning))
     if reasoning and isinstance(output, list | tuple) and turn.text.startswith(reasoning):
@@ -126,7 +129,10 @@ def _check_budget(output: Any, turn: Turn, tokenizer: Tokenizer, budget: int) ->
         over = [tokenizer.tokens[token] for token in ids[budget:count]]
         if over and len(over) <= 3 and all(b"\x80" <= token < b"\xc0" for token in over):
             count = budget
+        # llguidance cuts that character instead, which is no fault of the model's.
+        if count == budget and reasoning.endswith("\ufffd") and turn.text.count("\ufffd") == 1:
+            found = [p for p in found if p[:2] != ("bad_unicode", len(reasoning) - 1)]
     if count <= budget:
-        return []
+        return found
     message = f"the reasoning takes {count:,} tokens"
-    return [Problem("over_budget", 0, message, f"at most {budget:,}")]
+    return [*found, Problem("over_budget", 0, message, f"at most {budget:,}")]
