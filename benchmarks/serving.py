@@ -1,261 +1,155 @@
-"""Many requests at once, through vLLM's and SGLang's own code, beside their stock K3 parsers.
+"""Live vLLM and SGLang servers on a CPU, with the plugin and with their stock K3 parsers.
 
-A server's front end and its scheduler are two processes, so they are measured one after the other.
-First every request goes through the HTTP app, up to the message for the engine. Then those messages
-go to the scheduler, and a stand-in model writes each turn under the real masks.
+Each is the official wheel, driven over HTTP. Only the weights and the kernels are stood in for, as
+in the tests, so the figures hold all that a server does for a request besides running the model.
 
-The stock path would compile new tool sets for minutes. It gets them all, but only the first
-`SAMPLE` are waited for. Its median wait is half of what all would take at that rate, and its steps
-run on copies of those few. Repeated requests share `SAMPLE` tool sets that were seen before.
-
-To measure or profile one side, in a server's environment:
-
-    .venv-vllm/bin/python -m cProfile -s tottime -m benchmarks.serving vllm xtml --requests 64
+To measure one side alone: python -m benchmarks.serving vllm xtml
 """
 
 from __future__ import annotations
 
-import argparse
-import asyncio
-import gc
-import importlib
 import json
-import os
+import random
+import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
-from statistics import mean, median
-from typing import Any, NamedTuple
-from unittest.mock import patch
+from statistics import median
+from typing import Any
 
-from benchmarks.harness import SERVERS, Table, where_installed
-from benchmarks.serving_load import Job, job, job_number
-from tests.servers.checkpoint import write_checkpoint
-from tests.turns import ids
+from benchmarks.harness import SERVERS, Table
+from tests.data import ROOT, json_lines, public, real_tools
+from tests.servers.live import Server, documented_flags
+from tests.turns import dump, ids, turn
 
-TOOLS = 50
-SAMPLE = 8
 STOCK, OURS = "kimi_k3", "xtml"
-# A scheduler takes in what has arrived since its last step, and then waits for the GPU.
-_ARRIVALS_PER_STEP, _GPU_SECONDS = 16, 0.001
-_FIGURES = {
-    "alone": "one request, from HTTP until it can be scheduled, ms",
-    "front_end": "of that in the front end, ms",
-    "wait": "all at once, median wait in the engine, ms",
-    "step": "masks and accepted tokens, mean of a step, ms",
-    "scheduler_stall": "longest stall of the scheduler, ms",
-    "loop_stall": "longest stall of the event loop, ms",
-    "memory": "resident memory afterwards, MB",
-}
+TOOL_COUNTS = (1, 10, 50)
+# The stock path takes a third of a second for each request with 50 tools.
+SAMPLES = {STOCK: 15, OURS: 60}
+CONCURRENT, ANSWERS = 32, 64
+_ANSWER_TOKENS = range(100, 300)
+_CHAT = "/v1/chat/completions"
+_USER = {"role": "user", "content": "Go on."}
 
 
-class Admission(NamedTuple):
-    # By the position of each message whose request became ready.
-    waits: dict[int, float]
-    stall: float
-    seconds_per_grammar: float
-
-
-def serving(requests: int = 256, distinct: int = 20_000) -> list[Table]:
-    """`requests` run at once. Memory is followed over `distinct` requests."""
-    tables: list[Table] = []
+def serving() -> list[Table]:
+    tables = []
     for name in SERVERS:
-        stock, ours = (where_installed(measure, name, side, requests) for side in (STOCK, OURS))
-        table: Table = [(name, "new: stock", "new: ours", "repeated: stock", "repeated: ours")]
-        for figure, label in _FIGURES.items():
-            values = (side[kind][figure] for kind in ("new", "repeated") for side in (stock, ours))
-            table.append((label, *(f"{v:,.0f}" if v >= 100 else f"{v:.3g}" for v in values)))
-        tables.append(table)
-    with ThreadPoolExecutor() as pool:
-        sizes = list(pool.map(lambda name: where_installed(memory, name, distinct), SERVERS))
-    rows = [
-        (name, *(f"{mb:,.0f}" for mb in row.values()))
-        for name, row in zip(SERVERS, sizes, strict=True)
-    ]
-    return [*tables, [("MB after distinct requests", *(f"{n:,}" for n in sizes[0])), *rows]]
+        stock, ours = (measure(name, parser) for parser in (STOCK, OURS))
+        rows = [(row, stock[row][0], *figures) for row, figures in ours.items()]
+        tables.append([(name, "stock", "ours", "ours, without a grammar"), *rows])
+    return tables
 
 
-def measure(name: str, parser: str, requests: int) -> dict[str, dict[str, float]]:
-    sample = min(SAMPLE, requests)
-    with _server(name, parser) as server:
-        jobs = [job(number, TOOLS) for number in range(requests + sample + 1)]
-        turns = [ids(turn, server.model.tokenizer) for _, turn in jobs]
-        server.model.plan(lambda _, prompt_end: turns[job_number(prompt_end)])
-        *burst, warm_up = jobs[sample:]
-        _alone(server, [warm_up])
-        # Both servers exempt what they built at start-up from the collector.
-        gc.collect()
-        gc.freeze()
-
-        new = _alone(server, jobs[:sample])
-        messages, new["loop_stall"] = _through_front_end(server, burst)
-        awaited = sample if parser == STOCK else requests
-        admission = _admit(server.core, messages, awaited)
-        new["wait"] = 1000 * median(admission.waits.values())
-        if awaited < requests:
-            new["wait"] = 1000 * admission.seconds_per_grammar * requests / 2
-            _run_steps(server)
-            compiled = [messages[position] for position in admission.waits]
-            _admit(server.core, _copies(compiled, requests), requests)
-        new |= _finish(server, admission)
-
-        repeated = _alone(server, jobs[:sample])
-        messages, repeated["loop_stall"] = _through_front_end(server, jobs[:sample] * 4)
-        admission = _admit(server.core, _copies(messages, requests), requests)
-        repeated["wait"] = 1000 * median(admission.waits.values())
-        return {"new": new, "repeated": repeated | _finish(server, admission)}
-
-
-def memory(name: str, distinct: int) -> dict[int, float]:
-    """Our side only. Each request has eight new tools, and calls one.
-
-    For speed it skips HTTP and the steps: the server's grammar manager gets the ticket directly.
-    """
-    import numpy as np
-
-    from xtml_grammar.backends.servers.service import Opening, read_chat, service_for
-    from xtml_grammar.backends.servers.tickets import Sampling
-
-    sizes = {}
-    with _server(name, OURS) as server:
-        service = service_for(server.core.tokenizer, None)
-        mask = np.zeros((1, -(-service.tokenizer.vocab_size // 32)), np.int32)
-        for number in range(1, distinct + 1):
-            body, turn = job(number, 8, sentences=0)
-            ticket = service.ticket(read_chat(body), Opening(True, None), Sampling())
-            server.core.walk(ticket, ids(turn, service.tokenizer), mask)
-            if number % max(distinct // 4, 1) == 0:
-                sizes[number] = _resident_megabytes()
-    return sizes
-
-
-@contextmanager
-def _server(name: str, parser: str) -> Iterator[Any]:
+def measure(name: str, parser: str) -> dict[str, list[str]]:
+    """Each row's figure, and for our side also that of the same requests without a grammar."""
+    switches = [{}, {"parallel_tool_calls": False}] if parser == OURS else [{}]
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(
-            VLLM_HOST_IP="127.0.0.1",
-            VLLM_NO_USAGE_STATS="1",
-            SGLANG_HOST_IP="127.0.0.1",
-            HF_HUB_OFFLINE="1",
-            HF_MODULES_CACHE=f"{folder}/modules",
-        )
-        harness = importlib.import_module(f"tests.servers.{name}_harness")
-        # Otherwise the threads of torch would compete with those of the server for a few cores.
-        harness.torch.set_num_threads(1)
-        yield harness.Server(write_checkpoint(Path(folder)), harness.FLAGS.replace(OURS, parser))
+        server = Server(name, Path(folder), programs=ROOT / f".venv-{name}/bin")
+        if parser == OURS:
+            shutil.copy(Path(__file__).with_name("serving_switch.py"), f"{folder}/sitecustomize.py")
+        with server.running(documented_flags(name).replace(OURS, parser)):
+            return _first_tokens(server, switches, SAMPLES[parser]) | _rates(server, switches)
 
 
-def _copies(items: list[Any], count: int) -> list[Any]:
-    return [items[at % len(items)] for at in range(count)]
+def _first_tokens(server: Server, switches: list[Any], samples: int) -> dict[str, list[str]]:
+    """The switches take turns, so that both meet the same load on the machine."""
+    server.plan("Hm", token_limit=1)
+    rows, unique = {}, count()
+    for size in TOOL_COUNTS:
+        times = [
+            [_first_token(server, _new_tools(size, seed, next(unique)) | s) for s in switches]
+            for seed in range(samples + 1)
+        ]
+        medians = map(median, zip(*times[1:], strict=True))
+        rows[f"first token with {size} new tools, ms"] = [f"{1000 * m:.1f}" for m in medians]
+    return rows
 
 
-def _resident_megabytes() -> float:
-    import psutil
-
-    return psutil.Process().memory_info().rss / 1e6
-
-
-def _alone(server: Any, jobs: list[Job]) -> dict[str, float]:
-    front_end, whole = [], []
-    for one in jobs:
-        (message,), seconds = server.portal.call(_post, server, [one])
-        admission = _admit(server.core, [message], 1)
-        front_end.append(seconds)
-        whole.append(seconds + admission.waits[0])
-        _run_steps(server)
-    return {"alone": 1000 * median(whole), "front_end": 1000 * median(front_end)}
-
-
-def _through_front_end(server: Any, jobs: list[Job]) -> tuple[list[Any], float]:
-    """The messages for the engine, and the longest time in ms that one callback held the loop."""
-    longest, run = 0.0, asyncio.Handle._run
-
-    def timed_run(handle: Any) -> None:
-        nonlocal longest
-        start = time.perf_counter()
-        run(handle)
-        # The client shares this loop, and its own work is no stall of the server's.
-        if handle._context.get(server.is_serving, False):
-            longest = max(longest, time.perf_counter() - start)
-
-    with patch.object(asyncio.Handle, "_run", timed_run):
-        messages, _ = server.portal.call(_post, server, jobs)
-    return messages, 1000 * longest
-
-
-async def _post(server: Any, jobs: list[Job]) -> tuple[list[Any], float]:
-    contents = [json.dumps(body).encode() for body, _ in jobs]
-    messages = server.held = []
+def _first_token(server: Server, fields: dict[str, Any]) -> float:
+    body = {"model": "k3", "messages": [_USER], "stream": True, "max_tokens": 1} | fields
+    request = server.http.build_request("POST", _CHAT, json=body)
+    # The server's work after the last reply should not count.
+    time.sleep(0.02)
     start = time.perf_counter()
-    tasks = [asyncio.ensure_future(server.post_bytes(content)) for content in contents]
-    while len(messages) < len(jobs):
-        if refused := next((task for task in tasks if task.done()), None):
-            raise RuntimeError(f"a request was refused: {refused.result().text}")
-        await asyncio.sleep(0.0005 * len(jobs) ** 0.5)
-    seconds = time.perf_counter() - start
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait(tasks)
-    return messages, seconds
+    reply = server.http.send(request, stream=True).raise_for_status()
+    # Both servers send their first chunk when they have the first token.
+    arrivals = [(time.perf_counter(), line) for line in reply.iter_lines()]
+    if any('"error"' in line for _, line in arrivals):
+        raise RuntimeError(f"a request failed: {arrivals}")
+    return arrivals[0][0] - start
 
 
-def _admit(core: Any, messages: list[Any], awaited: int) -> Admission:
-    """Run the scheduler's side until `awaited` requests can be scheduled, and abort the others."""
-    # A real scheduler has its own process, so it does not collect the front end's garbage.
-    gc.collect()
-    arriving = list(enumerate(messages))[::-1]
-    waiting: dict[int, tuple[Any, float]] = {}
-    waits: dict[int, float] = {}
-    stall = 0.0
-    start = last = time.perf_counter()
-    while arriving or len(waits) < awaited:
-        for _ in range(min(_ARRIVALS_PER_STEP, len(arriving))):
-            position, message = arriving.pop()
-            arrival = time.perf_counter()
-            waiting[position] = core.add(message, f"{position} at {arrival}"), arrival
-        core.admit()
-        for position, (request, arrival) in list(waiting.items()):
-            if core.is_ready(request):
-                waits[position] = time.perf_counter() - arrival
-                del waiting[position]
-        time.sleep(_GPU_SECONDS / 10 if len(messages) == 1 else _GPU_SECONDS)
-        now = time.perf_counter()
-        stall, last = max(stall, now - last - _GPU_SECONDS), now
-    finished = len(waits) + core.drop([request for request, _ in waiting.values()])
-    return Admission(waits, stall, (time.perf_counter() - start) / finished)
+def _new_tools(size: int, seed: int, suffix: int) -> dict[str, Any]:
+    """Real tools, with names and keys that no other request has."""
+    drawn = random.Random(seed).sample(list(real_tools().items()), size)
+    functions = (
+        {"name": f"{name[-56:]}_{suffix}", "parameters": _renamed(schema, suffix), "strict": True}
+        for name, schema in drawn
+    )
+    return {"tools": [{"type": "function", "function": function} for function in functions]}
 
 
-def _run_steps(server: Any) -> list[float]:
-    seconds = []
-    while server.core.is_busy:
-        server.core.step()
-        seconds.append(server.core.grammar_seconds)
-        time.sleep(_GPU_SECONDS)
-    if any(writer.was_barred for writer in server.model.writers):
-        raise RuntimeError("a valid turn was refused")
-    if not any(writer.was_masked for writer in server.model.writers):
-        raise RuntimeError("the requests ran without a grammar")
-    server.model.writers.clear()
-    return seconds
+def _renamed(schema: dict[str, Any], suffix: int) -> dict[str, Any]:
+    if "properties" not in schema or "#/properties" in json.dumps(schema):
+        return schema
+    properties = {f"{key}{suffix}": value for key, value in schema["properties"].items()}
+    required = [f"{key}{suffix}" for key in schema.get("required", ())]
+    return schema | {"properties": properties, "required": required}
 
 
-def _finish(server: Any, admission: Admission) -> dict[str, float]:
-    steps = _run_steps(server)
-    stall = max(admission.stall, *steps)
+def _rates(server: Server, switches: list[Any]) -> dict[str, list[str]]:
+    bodies = _answers(server)
     return {
-        "step": 1000 * mean(steps),
-        "scheduler_stall": 1000 * stall,
-        "memory": _resident_megabytes(),
+        f"tokens a second, {CONCURRENT} JSON answers at once, {schemas} schemas": [
+            f"{_rate(server, [body | switch for body in bodies]):,.0f}" for switch in switches
+        ]
+        for schemas in ("new", "seen")
     }
 
 
+def _answers(server: Server) -> list[dict[str, Any]]:
+    """Requests with MaskBench's schemas. The model wants to write a valid instance of each."""
+    cases, bodies = json_lines(public("schemas/maskbench.jsonl")), []
+    random.Random(0).shuffle(cases)
+    for case in (
+        case for case in cases if case["valid"] and case["schema"].get("type") == "object"
+    ):
+        script = ids(turn(think=None, response=dump(case["valid"][0])), server.tokenizer)
+        if len(script) in _ANSWER_TOKENS and len(dump(case["schema"])) < 8000:
+            # A request picks its script by its token limit.
+            limit = _ANSWER_TOKENS.stop + len(bodies)
+            server.plan(script, limit)
+            answer = {"name": "answer", "schema": case["schema"]}
+            bodies.append(
+                {
+                    "model": "k3",
+                    "messages": [_USER],
+                    "max_tokens": limit,
+                    "response_format": {"type": "json_schema", "json_schema": answer},
+                    "chat_template_kwargs": {"thinking": False},
+                }
+            )
+            if len(bodies) == ANSWERS:
+                break
+    return bodies
+
+
+def _rate(server: Server, bodies: list[dict[str, Any]]) -> float:
+    """A schema that a server refuses costs it time, and brings no tokens."""
+    start = time.perf_counter()
+    with ThreadPoolExecutor(CONCURRENT) as pool:
+        replies = list(pool.map(lambda body: server.http.post(_CHAT, json=body), bodies))
+    tokens = sum(
+        reply.json()["usage"]["completion_tokens"] for reply in replies if reply.is_success
+    )
+    if refused := sum(reply.is_error for reply in replies):
+        print(f"{server.name} refused {refused} of {len(replies)} schemas", file=sys.stderr)
+    return tokens / (time.perf_counter() - start)
+
+
 if __name__ == "__main__":
-    command = argparse.ArgumentParser(description="Measures one side on one server.")
-    command.add_argument("server", choices=SERVERS)
-    command.add_argument("parser", choices=(STOCK, OURS))
-    command.add_argument("--requests", type=int, default=256)
-    given = command.parse_args()
-    print(json.dumps(measure(given.server, given.parser, given.requests), indent=1))
+    print(json.dumps(measure(*sys.argv[1:]), indent=1))

@@ -3,31 +3,39 @@
 The server gets the same request with function tools only, and renders that. The grammar follows
 the request as it was sent, and the calls go back in the form that it declared. For example, the
 custom tool `patch` is shown as a function, and its call `{"input": "+x"}` returns as the text `+x`.
+
+Histories are mended too, where a server would lose a proxy's reasoning or misname a result.
 """
 
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from itertools import pairwise
 from typing import Any
 
-from xtml_grammar.format.definition import CALLS
+from xtml_grammar.format.definition import CALLS, REASONING
 from xtml_grammar.request import Request, client_call, past_calls
+from xtml_grammar.request.parts import REASONING_FIELDS, joined_text
 
 from .replies import is_whole_call
 
 Json = dict[str, Any]
 _LEGACY_FIELDS = ("functions", "function_call")
+_PROXY_FIELDS = frozenset(REASONING_FIELDS) - {REASONING, "reasoning"}
 
 
 def needs_translation(body: Json) -> bool:
     """A quick look that takes any JSON. What is malformed is left to the request's reader."""
     forms = [*_objects(body.get("tools")), *_objects([body.get("tool_choice")])]
+    messages = _objects(body.get("messages"))
     return (
         any(form.get("type", "function") != "function" for form in forms)
         or any(body.get(name) for name in _LEGACY_FIELDS)
-        or any(map(_has_other_form, _objects(body.get("messages"))))
+        or any(_has_other_form(m) or not _PROXY_FIELDS.isdisjoint(m) for m in messages)
+        or any(m.get(CALLS) and then.get("role") == "assistant" for m, then in pairwise(messages))
     )
 
 
@@ -37,12 +45,29 @@ def translated(body: Json, request: Request) -> Json:
     choice: str | Json = request.tool_choice
     if request.named_tool:
         choice = {"type": "function", "function": {"name": request.named_tool}}
-    messages = enumerate(request.conversation.messages)
     return {name: value for name, value in body.items() if name not in _LEGACY_FIELDS} | {
-        "messages": [_with_function_calls(dict(m), position) for position, m in messages],
+        "messages": list(_history(request)),
         "tools": (own_tools and json.loads(own_tools.declarations)) or None,
         "tool_choice": choice,
     }
+
+
+def _history(request: Request) -> Iterator[Json]:
+    # The tool of each call since a user last spoke. A server looks only at the latest message's.
+    tools: dict[str, str] = {}
+    for position, sent in enumerate(request.conversation.messages):
+        message, place = _with_function_calls(dict(sent), position), f"messages[{position}]"
+        if message["role"] == "user":
+            tools.clear()
+        elif message["role"] == "assistant":
+            calls = past_calls(message, place)
+            uses = Counter(call.id for call in calls)
+            tools |= {call.id: call.name for call in calls if call.id and uses[call.id] == 1}
+            if not _PROXY_FIELDS.isdisjoint(message):
+                message[REASONING] = joined_text(message, REASONING, place)
+        elif name := tools.get(str(message.get("tool_call_id"))):
+            message["name"] = name
+        yield message
 
 
 def _objects(value: Any) -> list[Json]:

@@ -5,28 +5,11 @@ Every process of a server imports this, with our flags or without, so it loads n
 
 from __future__ import annotations
 
-import logging
-import re
-import sys
-from importlib import metadata
-
 from xtml_grammar.errors import SetupError
 
 PARSER_NAME = "xtml"
-_FLAG = re.compile(rf"--(tool.call|reasoning).parser[= ]{PARSER_NAME}( |$)")
-
-
-def is_supported(server: str, series: str, logger: logging.Logger) -> bool:
-    """Whether the installed server is of the series whose internals a plugin was written for."""
-    version = metadata.version(server)
-    if re.match(rf"{re.escape(series)}(?!\d)", version):
-        return True
-    reason = f"the {PARSER_NAME} parsers need version {series}.x, and {version} is installed"
-    if _FLAG.search(" ".join(sys.argv)):
-        # A plugin loader may swallow any ordinary exception.
-        raise SystemExit(str(SetupError(server, reason)))
-    logger.warning("%s: %s; they are not registered", server, reason)
-    return False
+# Every fault of a client starts with these words, also after a server has made a string of it.
+CLIENT_FAULT = "invalid request: "
 
 
 def bypass_error(setting: str) -> SetupError:

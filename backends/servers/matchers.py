@@ -7,18 +7,21 @@ server. So a `Constraint` catches it, and refuses its next token, which fails th
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
-from xtml_grammar.caching import bounded
-from xtml_grammar.errors import SetupError
+from xtml_grammar.errors import RequestError, SetupError
 from xtml_grammar.format.definition import CALLS, CONTENT
 from xtml_grammar.problem import printable
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.request import Request
 
 from .. import staged
+from .metrics import FIRST_MASK, SLOW_STEP_SECONDS, Record
 from .service import Service
 from .settings import VARIABLE
 from .tickets import Sampling, read_ticket
@@ -30,64 +33,94 @@ _REMEMBERED_RELAXATIONS = 4096
 class Matchers:
     """Starts the constraints of one scheduler. Threads can share it."""
 
-    def __init__(self, service: Service, vocab_size: int, logger: logging.Logger) -> None:
+    def __init__(
+        self, service: Service, vocab_size: int, logger: logging.Logger, record: Record
+    ) -> None:
         self.logger = logger
+        self.record = record
         self._service = service
-        self._vocab_size = vocab_size
+        settings = service.settings
+        self._settings = settings.options | {"vocab_size": vocab_size, "engine": settings.engine}
         markers = service.tokenizer.marker_ids(service.format)
         _, self.close_id, _, self.stop_id = markers
         self.other_controls = service.tokenizer.control_ids.difference(markers)
-        spelled = service.settings.options["spelled_markers"]
-        staged.warm_up(
-            service.tokenizer, vocab_size=vocab_size, format=service.format, spelled_markers=spelled
-        )
+        self._logged: LRUCache[int, bool] = LRUCache(_REMEMBERED_RELAXATIONS)
+        staged.warm_up(service.tokenizer, format=service.format, **self._settings)
 
     def start(self, ticket: str) -> Constraint:
-        service = self._service
-        terms, request = read_ticket(ticket, service.format)
-        settings = service.settings
-        if (terms.definition, terms.profile) != (settings.definition, settings.profile):
-            raise SetupError(VARIABLE, "must name the same files in every process of the server")
-        matcher = staged.matcher(
-            request, service.tokenizer, vocab_size=self._vocab_size, **terms.options
-        )
-        if terms.sampling == Sampling():
-            return Constraint(matcher, self)
-        return AdjustedConstraint(matcher, self, terms.sampling, _last_free_channel(request))
+        began, service = perf_counter(), self._service
+        try:
+            terms, request = read_ticket(ticket, service.format)
+            if terms.settings != service.settings.stated:
+                raise SetupError(VARIABLE, "must be the same in every process of the server")
+            matcher = staged.matcher(request, service.tokenizer, **self._settings)
+        except Exception as error:
+            self.record("matcher_failures", _fault(error), 1)
+            raise
+        constraint = Constraint(matcher, self)
+        if terms.sampling != Sampling():
+            held = _last_free_channel(request)
+            constraint = AdjustedConstraint(matcher, self, terms.sampling, held)
+        constraint.start_seconds = perf_counter() - began
+        return constraint
 
-    def log_relaxations(self, finished: Any) -> None:
-        for relaxation in finished.met_relaxations:
-            _log_once(self.logger, relaxation)
+    def report_relaxations(self, relaxations: Iterable[Relaxation], request_id: str) -> None:
+        """Called on the scheduler's own thread, when a turn ends."""
+        for relaxation in relaxations:
+            self.record("relaxations", relaxation.code, 1)
+            if not self._logged.get(hash(relaxation)):
+                self._logged[hash(relaxation)] = True
+                self.warn(request_id, f"the grammar was relaxed: {relaxation}")
+
+    def warn(self, request_id: str, message: str) -> None:
+        # Both may hold a client's text, which must not forge log lines.
+        self.logger.warning("Request %s: %s", printable(request_id), printable(message))
 
 
 class Constraint:
-    """The matcher of one sequence."""
+    """The matcher of one sequence. After a `failure`, it refuses every token."""
 
     def __init__(self, matcher: Any, matchers: Matchers) -> None:
         self._matcher = matcher
         self._matchers = matchers
         self._stop_id = matchers.stop_id
-        self._is_broken = False
+        self.request_id = ""
+        self.start_seconds = 0.0
+        self.failure: Exception | None = None
         self.is_terminated = False
+        self._has_masked = self._has_ended = self._was_slow = False
 
     def fill(self, bitmask: Any, index: int) -> None:
+        began = perf_counter()
         try:
             self._matcher.fill_next_token_bitmask(bitmask, index)
-        except Exception:
-            self._break()
+        except Exception as error:
+            self._fail(error)
             bitmask[index] = _EVERY_TOKEN
+        seconds = perf_counter() - began
+        if not self._has_masked:
+            self._has_masked = True
+            self._matchers.record("constrained_requests", "", 1)
+            self._matchers.record(FIRST_MASK, "", self.start_seconds + seconds)
+        if seconds > SLOW_STEP_SECONDS:
+            self._report_slow(seconds)
 
     def accept(self, token: int) -> bool:
         """A refusal changes nothing."""
+        began = perf_counter()
         try:
-            if self._is_broken or not self._matcher.accept_token(token):
+            if self.failure or not self._matcher.accept_token(token):
                 return False
-            if token == self._stop_id:
-                self.is_terminated = True
-                self._matchers.log_relaxations(self._matcher)
-        except Exception:
-            self._break()
+            self.is_terminated = token == self._stop_id
+            # Drafts can end a turn several times.
+            if self.is_terminated and not self._has_ended:
+                self._has_ended = True
+                self._matchers.report_relaxations(self._matcher.met_relaxations, self.request_id)
+        except Exception as error:
+            self._fail(error)
             return False
+        if (seconds := perf_counter() - began) > SLOW_STEP_SECONDS:
+            self._report_slow(seconds)
         return True
 
     def accept_prefix(self, tokens: list[int]) -> int:
@@ -98,15 +131,15 @@ class Constraint:
         return len(tokens)
 
     def rollback(self, count: int) -> None:
-        if count and not self._is_broken:
+        if count and not self.failure:
             self.is_terminated = False
             try:
                 self._matcher.rollback(count)
-            except Exception:
-                self._break()
+            except Exception as error:
+                self._fail(error)
 
     def restarted(self) -> Constraint:
-        """Another constraint for the same request, at its first token."""
+        """Another constraint for the same ticket, at its first token."""
         return Constraint(self._new_matcher(), self._matchers)
 
     def _new_matcher(self) -> Any:
@@ -114,10 +147,26 @@ class Constraint:
         matcher.reset()
         return matcher
 
-    def _break(self) -> None:
-        if not self._is_broken:
-            self._is_broken = True
-            self._matchers.logger.exception("A matcher failed, and its request fails with it")
+    def _report_slow(self, seconds: float) -> None:
+        self._matchers.record("slow_steps", "", 1)
+        if not self._was_slow:
+            self._was_slow = True
+            self._matchers.warn(self.request_id, f"a step held its batch for {seconds:.3f} s")
+
+    def _fail(self, error: Exception) -> None:
+        if self.failure:
+            return
+        self.failure = error
+        self._matchers.record("matcher_failures", _fault(error), 1)
+        if isinstance(error, RequestError):
+            self._matchers.warn(self.request_id, str(error))
+        else:
+            said = "Request %s: its matcher failed"
+            self._matchers.logger.error(said, printable(self.request_id), exc_info=error)
+
+
+def _fault(error: Exception) -> str:
+    return "request" if isinstance(error, RequestError) else "server"
 
 
 class AdjustedConstraint(Constraint):
@@ -204,9 +253,3 @@ def _bar_unless_forced(words: Any, tokens: tuple[int, ...]) -> None:
             rest[token >> 5] &= 0xFFFFFFFF ^ (1 << (token & 31))
     if rest.any():
         words[:] = rest
-
-
-@bounded(_REMEMBERED_RELAXATIONS)
-def _log_once(logger: logging.Logger, relaxation: Relaxation) -> None:
-    # A reason may quote a client's schema, which must not forge log lines.
-    logger.warning("A turn's grammar was relaxed: %s", printable(str(relaxation)))

@@ -8,11 +8,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from xtml_grammar.caching import bounded, owned
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING
 from xtml_grammar.parser import Delta, StreamParser
-from xtml_grammar.tokenizer import Tokenizer
 
+from . import metrics
 from .service import Service
 
 
@@ -37,8 +36,7 @@ class ReplyPart:
 class Reply:
     """One choice's output. A whole reply is a stream of one step, so one parse serves both.
 
-    `stops` are the stop strings that the client must not see; the server does not look for them
-    in the first `unstopped` tokens. `runs_on` says that sampling may go past the turn's end.
+    `runs_on` says that sampling may go past the turn's end.
     """
 
     def __init__(
@@ -46,44 +44,57 @@ class Reply:
         service: Service,
         thinking: bool,
         *,
-        stops: str | Iterable[str] | None = None,
-        unstopped: int = 0,
+        stops: StopStrings | None = None,
         runs_on: bool = False,
         has_tools: bool = True,
     ) -> None:
         request = {"thinking": {"type": "enabled" if thinking else "disabled"}}
         self._parser = StreamParser(request, tokenizer=service.tokenizer, format=service.format)
-        strings = [stop for stop in ([stops] if isinstance(stops, str) else stops or ()) if stop]
-        self._stops = _StopStrings(service.tokenizer, strings, unstopped) if strings else None
+        self._stops = stops if stops and stops.strings else None
         self._overrun = _Overrun(service) if runs_on else None
         self._has_tools = has_tools
         self.in_reasoning = thinking  # SGLang reads it
         self.is_finished = False
+        # The tokens that were read. Those after a stop string are not.
         self.token_count = 0
 
     def feed(self, ids: Sequence[int], finished: bool) -> ReplyPart:
         if self.is_finished:
             return ReplyPart()
-        is_whole = finished and not self.token_count
-        self.token_count += len(ids)
-        if self._stops:
-            ids = self._stops.text_before(ids, finished)
-        later_text = ""
-        if self._overrun:
-            ids, later_text = self._overrun.split(ids, finished)
-        deltas = self._parser.feed(ids)
-        if finished:
-            self.is_finished = True
-            deltas += self._parser.finish()
+        is_whole, self.is_finished = finished and not self.token_count, finished
+        if stops := self._stops:
+            deltas = []
+            for token in ids:
+                if not stops.matched:
+                    deltas += stops.cut(self._read([token], False), self.token_count)
+            if finished:
+                deltas += stops.cut(self._read([], True), self.token_count) + stops.release()
+        else:
+            deltas = self._read(ids, finished)
         part = _merge(deltas)
         if is_whole:
             # A stream can't take back reasoning that proves to be the answer. A whole reply can.
             part.reasoning = self._parser.turn.message.get(REASONING) or ""
-        part.content += later_text
         if not self._has_tools:
             part.calls = []
         self.in_reasoning &= not (part.content or part.calls)
         return part
+
+    def _read(self, ids: Sequence[int], finished: bool) -> list[Delta]:
+        self.token_count += len(ids)
+        ids, later_text = self._overrun.split(ids, finished) if self._overrun else (ids, "")
+        deltas = self._parser.feed(ids)
+        if finished:
+            deltas += self._parser.finish()
+        return [*deltas, {CONTENT: later_text}] if later_text else deltas
+
+    def record_faults(self) -> None:
+        """Count a finished reply's faults. A client's own limit is none of the model's."""
+        if self.has_cut_call:
+            metrics.record("cut_calls")
+        for problem in self._parser.turn.problems:
+            if problem.code != "truncated":
+                metrics.record("repairs", problem.code)
 
     @property
     def has_cut_call(self) -> bool:
@@ -107,37 +118,52 @@ def drop_cut_call(completion: Any) -> None:
             calls.pop()
 
 
-class _StopStrings:
-    """Servers cut a stop string from their text, but leave its tokens among the ids."""
+class StopStrings:
+    """Ends the content at a client's stop string. Reasoning, tags and calls never match one.
 
-    def __init__(self, tokenizer: Tokenizer, stops: list[str], unstopped: int) -> None:
-        self._tokenizer = tokenizer
-        self._stops = [stop.encode(errors="replace") for stop in stops]
-        self._unstopped = unstopped
-        self._held: list[int] = []
+    `keeps_stop` leaves the string in the content. None is sought in the first `min_tokens`.
+    """
 
-    def text_before(self, new_ids: Sequence[int], finished: bool) -> list[int]:
-        """The ids that can't be part of a stop string. A token that one splits becomes bytes."""
-        ids = [*self._held, *new_ids]
-        pieces = [b"".join(self._tokenizer.tokens[token : token + 1]) for token in ids]
-        data = b"".join(pieces)
-        if finished:
-            passed = sum(map(len, pieces[: self._unstopped]))
-            starts = ((data.find(s, max(passed - len(s) + 1, 0)), s) for s in self._stops)
-            found = [(start + len(stop), start) for start, stop in starts if start >= 0]
-            room = min(found)[1] if found else len(data)
-        else:
-            room = len(data) - max(map(len, self._stops))
-        count = 0
-        while count < len(ids) and len(pieces[count]) <= room:
-            room -= len(pieces[count])
-            count += 1
-        ready, self._held = ids[:count], ids[count:]
-        self._unstopped = max(self._unstopped - count, 0)
-        if finished and self._held and self._held[0] not in self._tokenizer.control_ids:
-            byte_ids = _byte_ids(self._tokenizer)
-            ready += (byte_ids[byte] for byte in pieces[count][:room])
-        return ready
+    def __init__(
+        self, strings: str | Iterable[str] | None, keeps_stop: bool, min_tokens: int = 0
+    ) -> None:
+        self.strings = list(filter(None, [strings] if isinstance(strings, str) else strings or ()))
+        self.matched: str | None = None
+        self._keeps_stop = keeps_stop
+        self._min_tokens = min_tokens
+        self._longest = max(map(len, self.strings), default=0)
+        # The end of the content, where a stop string may have begun. The client has not got it.
+        self._held = ""
+
+    def cut(self, deltas: list[Delta], token_count: int) -> list[Delta]:
+        """What the client may have of the deltas that the token with this number brought."""
+        passed: list[Delta] = []
+        for delta in deltas:
+            if self.matched:
+                break
+            if text := delta.get(CONTENT):
+                delta = {**delta, CONTENT: self._cut_text(text, token_count > self._min_tokens)}
+            passed.append(delta)
+            if CALLS in delta:
+                passed += self.release()
+        return passed
+
+    def release(self) -> list[Delta]:
+        """The held text, once the content has ended."""
+        held, self._held = self._held, ""
+        return [{CONTENT: held}] if held else []
+
+    def _cut_text(self, new_text: str, may_stop: bool) -> str:
+        text, searched = self._held + new_text, len(self._held)
+        starts = ((text.find(s, max(searched - len(s) + 1, 0)), s) for s in self.strings)
+        found = [(start + len(stop), start, stop) for start, stop in starts if start >= 0]
+        if found and may_stop:
+            end, start, self.matched = min(found)
+            self._held = ""
+            return text[: end if self._keeps_stop else start]
+        safe = max(len(text) - self._longest + 1, 0)
+        self._held = text[safe:]
+        return text[:safe]
 
 
 class _Overrun:
@@ -160,11 +186,6 @@ class _Overrun:
         later = (token for token in ids[count:] if token not in tokenizer.control_ids)
         data = b"".join(piece for t in later for piece in tokenizer.tokens[t : t + 1])
         return ids[:count], self._decoder.decode(data, finished)
-
-
-@owned(bounded(1))
-def _byte_ids(tokenizer: Tokenizer) -> dict[int, int]:
-    return {piece[0]: token for token, piece in enumerate(tokenizer.tokens) if len(piece) == 1}
 
 
 def _merge(deltas: list[Delta]) -> ReplyPart:

@@ -5,15 +5,17 @@ All of this may run on the server's event loop, so it compiles nothing, except i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import xtml_grammar
 from xtml_grammar.caching import bounded, owned
 from xtml_grammar.errors import RequestError
-from xtml_grammar.format.definition import REASONING
+from xtml_grammar.format.definition import CALLS
+from xtml_grammar.options import Options
 from xtml_grammar.request import Prefill, Request, read_request
+from xtml_grammar.request.contract import Contract
 from xtml_grammar.tokenizer import Tokenizer
 
 from .settings import operator_settings
@@ -62,6 +64,10 @@ def check_own_grammar(request: Request, field: str) -> None:
         raise RequestError(field, "can't be combined with a tool_choice that forces a call")
 
 
+def can_continue(message: Mapping[str, Any]) -> bool:
+    return message.get("role") == "assistant" and not message.get(CALLS)
+
+
 def with_strict_tools(request: Request) -> Request:
     """For a server's own switch that enforces every tool's schema. It leaves answers alone."""
     tools = {name: tool._replace(strict=True) for name, tool in request.tools.items()}
@@ -76,14 +82,17 @@ class Service:
         self.model_type = model_type
         self.settings = operator_settings()
         self.format = format = self.settings.format(model_type)
+        self.options = Options.read(self.settings.options)
         self._open, close, self._sep, self.stop_id = tokenizer.marker_ids(format)
         self.end_tag = [close, *tokenizer.encode(format.end_name(format.assistant)), self._sep]
 
-    def opening(self, prompt_ids: Sequence[int]) -> Opening:
-        """The server renders the prompt, with defaults of its own, so the request can't tell."""
-        controls = self.tokenizer.control_ids
-        places = (i for i in reversed(range(len(prompt_ids))) if prompt_ids[i] in controls)
-        end, start = next(places, -1), next(places, -1)
+    def opening(self, prompt_ids: Sequence[int]) -> Opening | None:
+        """None if the prompt ends outside an assistant's reasoning and answer.
+
+        The server renders the prompt, with defaults of its own, so the request can't tell.
+        """
+        markers = self._from_end(prompt_ids, self.tokenizer.control_ids)
+        end, start = next(markers, -1), next(markers, -1)
         if start >= 0 and (prompt_ids[start], prompt_ids[end]) == (self._open, self._sep):
             tag = self.tokenizer.decode(prompt_ids[start + 1 : end])
             for thinking in (True, False):
@@ -91,28 +100,43 @@ class Service:
                 if tag == channel.tag:
                     text = self.tokenizer.decode(prompt_ids[end + 1 :])
                     return Opening(thinking, Prefill(channel.field, text) if text else None)
-        reason = "the server's prompt does not end inside an assistant's reasoning or answer"
-        raise RequestError("messages", reason)
+        return None
 
-    def ticket(self, request: Request, opening: Opening, sampling: Sampling) -> str | None:
+    def starts_in_reasoning(self, prompt_ids: Sequence[int]) -> bool:
+        opening = self.opening(prompt_ids)
+        return opening is not None and opening.thinking
+
+    def continued(self, prompt_ids: list[int], message: Mapping[str, Any]) -> list[int]:
+        """A prompt that opens a new turn, changed to leave `message` open instead.
+
+        vLLM leaves that to the checkpoint's code, and SGLang would put an answer in the reasoning.
+        """
+        thinking = "enabled" if self.starts_in_reasoning(prompt_ids) else "disabled"
+        body = {"messages": [{**message, "partial": True}], "thinking": {"type": thinking}}
+        ids = xtml_grammar.render(body, format=self.format).token_ids(self.tokenizer)
+        # Both keep what follows the end of their last whole message.
+        kept, start = (next(self._from_end(p, {self.stop_id}), -1) + 1 for p in (prompt_ids, ids))
+        return prompt_ids[:kept] + ids[start:]
+
+    @staticmethod
+    def _from_end(ids: Sequence[int], sought: Container[int]) -> Iterator[int]:
+        return (place for place in reversed(range(len(ids))) if ids[place] in sought)
+
+    def ticket(self, request: Request, opening: Opening | None, sampling: Sampling) -> str | None:
         """None for a request that needs no grammar. Even one would slow its whole batch."""
-        settings = self.settings
-        if request.prefill and request.prefill.text and not opening.prefill:
-            reason = "this server continues a message only under `continue_final_message`"
-            raise RequestError("messages.partial", reason)
-        request = replace(
-            request,
-            effort=self.format.profile.default_effort if opening.thinking else None,
-            thinking_budget=request.thinking_budget if opening.thinking else None,
-            prefill=opening.prefill,
-        )
-        budgets = (request.thinking_budget, settings.options.get("thinking_budget"))
-        reasons = any(channel.field == REASONING for channel in request.channels)
-        has_budget = reasons and budgets != (None, None)
-        if not (request.tools or request.answer or has_budget or settings.always_constrain):
+        always = self.settings.always_constrain
+        if opening is None:
+            if always or request.answer or (request.tools and request.tool_choice != "none"):
+                reason = "a grammar needs a prompt that ends in an assistant's reasoning or answer"
+                raise RequestError("messages", reason)
             return None
-        terms = Terms(settings.options, sampling, settings.definition, settings.profile)
-        return write_ticket(terms, request)
+        effort = self.format.profile.default_effort if opening.thinking else None
+        budget = request.thinking_budget if opening.thinking else None
+        request = replace(request, effort=effort, thinking_budget=budget, prefill=opening.prefill)
+        plan = Contract(request, self.options).plan
+        if always or request.tools or plan.answer or plan.thinking_budget is not None:
+            return write_ticket(Terms(self.settings.stated, sampling), request)
+        return None
 
     def check(self, request: Request) -> None:
         """Raise now if nothing fits the answer's schema. Call it in a thread.

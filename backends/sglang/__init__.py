@@ -3,15 +3,14 @@
 import logging
 from typing import Any
 
-from ..servers.launch import PARSER_NAME, is_supported
+from ..servers.launch import PARSER_NAME
 
-SERIES = "1.0"
+TESTED_SERIES = "1.0"
 logger = logging.getLogger("sglang.xtml")
 
 
 def register() -> None:
-    if not is_supported("sglang", SERIES, logger):
-        return
+    """SGLang only logs a hook that fails here, but it then refuses the name in the flags."""
     from sglang.srt.plugins.hook_registry import HookRegistry
 
     HookRegistry.register("sglang.srt.server_args._reasoning_parser_choices", _offer_name)
@@ -24,8 +23,11 @@ def _offer_name(names: list[str]) -> list[str]:
     return list(dict.fromkeys([*names, PARSER_NAME]))
 
 
-def _activate_if_chosen(context: Any, *args: Any, **kwargs: Any) -> None:
+def _activate_if_chosen(context: Any, *args: Any, role: str, **kwargs: Any) -> None:
     if PARSER_NAME in map(context.config_leaf, ("tool_call_parser", "reasoning_parser")):
-        from .activation import activate
+        from ..servers.hooks import naming_what_moved
 
-        activate(context)
+        with naming_what_moved("sglang"):
+            from .activation import activate
+
+            activate(context.config_leaf, is_front_end=role == "tokenizer")

@@ -2,39 +2,38 @@
 
 import base64
 import json
-import os
 import shutil
 from pathlib import Path
 
-from xtml_grammar import Tokenizer
+from tests.data import k3_tokenizer
 
-_WORDS = ("think", "response", "message", "tools", "call", "argument", " sunny")
+CONTEXT = 65_536
+# The servers build this Llama with random weights. The scripted model then replaces it.
+_SMALLEST_LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "max_position_embeddings": CONTEXT,
+    "dtype": "float32",
+}
 
 
-def write_checkpoint(folder):
-    """The ranks are K3's where XTML_DATA has them, and else the bytes and a few words."""
-    ranks = folder / "tiktoken.model"
-    if data := os.environ.get("XTML_DATA"):
-        shutil.copyfile(Path(data, "tokenizer", "tiktoken.model"), ranks)
-    else:
-        tokens = [bytes([byte]) for byte in range(256)]
-        prefixes = (word[:end].encode() for word in _WORDS for end in range(2, len(word) + 1))
-        tokens += dict.fromkeys(prefixes)
-        ranks.write_bytes(
-            b"".join(b"%s %d\n" % (base64.b64encode(t), i) for i, t in enumerate(tokens))
-        )
-    tokenizer = Tokenizer.from_file(ranks)
+def write_checkpoint(folder, tokenizer=None):
+    """By default the vocabulary is K3's where XTML_DATA has it, and else a generated one."""
+    tokenizer = tokenizer or k3_tokenizer()
     controls = tokenizer.control_tokens
+    ranks = enumerate(tokenizer.tokens[: -len(controls)])
+    lines = (b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in ranks)
+    (folder / "tiktoken.model").write_bytes(b"".join(lines))
     unflagged = ("<|open|>", "<|close|>", "<|sep|>")
+    ends = {"bos_token_id": controls["[BOS]"], "eos_token_id": controls["<|end_of_msg|>"]}
     files = {
-        "config.json": {
-            "architectures": ["LlamaForCausalLM"],
-            "model_type": "llama",
-            "vocab_size": tokenizer.vocab_size,
-            "max_position_embeddings": 262144,
-            "bos_token_id": controls["[BOS]"],
-            "eos_token_id": controls["<|end_of_msg|>"],
-        },
+        "config.json": _SMALLEST_LLAMA | ends | {"vocab_size": tokenizer.vocab_size},
+        # The scripted model makes its own draws.
+        "generation_config.json": ends | {"temperature": 0},
         "tokenizer_config.json": {
             "auto_map": {"AutoTokenizer": ["checkpoint_tokenizer.RanksTokenizer", None]},
             "tokenizer_class": "RanksTokenizer",

@@ -1,6 +1,5 @@
 """These tests run in the venvs of `make test-servers`: each has one server, and tests that one."""
 
-import importlib
 import os
 from importlib.util import find_spec
 
@@ -8,39 +7,23 @@ import pytest
 
 SERVERS = ("vllm", "sglang")
 INSTALLED = next((name for name in SERVERS if find_spec(name)), None)
+TICKET_KEY = "a secret of the operator"
 
 collect_ignore = [f"test_{name}.py" for name in SERVERS if name != INSTALLED]
-collect_ignore_glob = [] if INSTALLED else ["test_*.py"]
+collect_ignore_glob = ["cpu/*"] if INSTALLED else ["*"]
 
 if INSTALLED:
-    os.environ.update(
-        VLLM_HOST_IP="127.0.0.1",
-        VLLM_NO_USAGE_STATS="1",
-        SGLANG_HOST_IP="127.0.0.1",
-        HF_HUB_OFFLINE="1",
-    )
+    from tests.servers.live import OFFLINE, Server, documented_flags
+
+    os.environ.update(OFFLINE)
     os.environ.pop("XTML_OPTIONS", None)
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
-    from tests.servers.checkpoint import write_checkpoint
-
-    os.environ["HF_MODULES_CACHE"] = str(tmp_path_factory.mktemp("modules"))
-    return write_checkpoint(tmp_path_factory.mktemp("checkpoint"))
-
-
-@pytest.fixture(scope="session")
-def server(checkpoint):
-    """The installed server's front end, started with our flags."""
-    harness = importlib.import_module(f"tests.servers.{INSTALLED}_harness")
-    return harness.Server(checkpoint, harness.FLAGS)
-
-
-@pytest.fixture
-def client(server):
-    import openai
-
-    return openai.OpenAI(
-        base_url="http://127.0.0.1/v1", api_key="none", max_retries=0, http_client=server.http
-    )
+def server(tmp_path_factory):
+    """The server of the documented command. Its scheduling overlaps with the model, as on a GPU."""
+    extra = {"vllm": "--async-scheduling --enable-scale-out", "sglang": "--sleep-on-idle"}
+    flags = f"{documented_flags(INSTALLED)} {extra[INSTALLED]}"
+    server = Server(INSTALLED, tmp_path_factory.mktemp("server"))
+    with server.running(flags, XTML_TICKET_KEY=TICKET_KEY):
+        yield server

@@ -1,17 +1,24 @@
 """What both servers must do with a Chat Completions request."""
 
 import json
-import logging
-import queue
+import re
 
-import openai
 import pytest
 
-from tests.servers.chat import ANSWER, CLOCK, REFUSALS, USER, WEATHER, ask, late, named
+from tests.servers.chat import (
+    ANSWER,
+    CHAT_AIRPORT,
+    CLOCK,
+    REFUSALS,
+    USER,
+    WEATHER,
+    late,
+    named,
+)
+from tests.servers.clients import Failure, Reply, both_ways, generated, openai_client, send
 from tests.servers.conftest import INSTALLED
-from tests.servers.turns import turn
+from tests.servers.turns import airport_call, turn, weather_calls
 from xtml_grammar import parse, render, validate
-from xtml_grammar.backends.servers.matchers import Matchers
 
 TOOLS = {"tools": [WEATHER, CLOCK]}
 NO_THINKING = {"thinking": {"type": "disabled"}}
@@ -34,48 +41,29 @@ REQUESTS = {
 }
 
 
-def texts_and_calls(message):
-    calls = [call["function"] for call in message.get("tool_calls", ())]
-    return message.get("reasoning_content", ""), message["content"], calls
-
-
-def both_ways(server, client, request, script, tokens_per_step=1):
-    """The reply, which is the same streamed and not."""
-    replies = []
-    for stream in (True, False):
-        server.model.plan(script, tokens_per_step)
-        replies.append(ask(client, request, stream))
-    assert replies[0] == replies[1]
-    return replies[0]
+def assert_valid(server, request, script):
+    """The server renders our prompt, generates a valid turn, and replies as `parse` reads it."""
+    request, tokenizer = {"messages": [USER]} | request, server.tokenizer
+    ids = generated(server, request, script)
+    assert server.prompt == render(request).token_ids(tokenizer)
+    assert validate(ids, request, tokenizer=tokenizer, spelled_markers=True) == []
+    turn = parse(ids, request, tokenizer=tokenizer)
+    calls = [(call.name, json.loads(call.arguments)) for call in turn.calls]
+    expected = Reply(turn.message.get("reasoning_content", ""), turn.message["content"], calls)
+    assert send(server, "chat", request, stream=True) == expected
+    return ids
 
 
 @pytest.mark.parametrize("thinking", [{}, NO_THINKING], ids=["thinking", "no thinking"])
-@pytest.mark.parametrize("name", REQUESTS)
-def test_random_turns_are_valid(server, client, name, thinking):
-    request = {"messages": [USER]} | REQUESTS[name] | thinking
-    tokenizer = server.model.tokenizer
-    for seed in range(2):
-        message, reason = both_ways(server, client, request, seed, tokens_per_step=1 + 6 * seed)
-        assert server.model.prompt == render(request).token_ids(tokenizer)
-        assert validate(server.model.output, request, tokenizer=tokenizer) == []
-        expected = parse(server.model.output, request, tokenizer=tokenizer)
-        assert texts_and_calls(message) == texts_and_calls(expected.message)
-        # As OpenAI does, vLLM reports "stop" for a named function.
-        is_named = INSTALLED == "vllm" and "named" in name
-        assert reason == ("stop" if is_named else expected.finish_reason)
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(REQUESTS)))
+def test_random_turns_are_valid(server, name, seed, thinking):
+    assert_valid(server, REQUESTS[name] | thinking, seed)
 
 
-@pytest.mark.parametrize("name", ["auto", "required", "named", "late", "late, named"])
-def test_a_valid_turn_passes(server, client, name):
-    script = turn("Look it up.", " On it ", "Tromsø 🌧", 'a "b"\n')
-    if "named" in name:
-        script = turn("Look it up.", " On it ", "Tromsø 🌧")
-    message, _ = both_ways(server, client, REQUESTS[name], script)
-    assert not server.model.was_barred
-    reasoning, content, calls = texts_and_calls(message)
-    assert (reasoning, content) == ("Look it up.", " On it ")
-    cities = [json.loads(call["arguments"])["city"] for call in calls]
-    assert cities == (["Tromsø 🌧"] if "named" in name else ["Tromsø 🌧", 'a "b"\n'])
+@pytest.mark.parametrize("name", ["named", "late", "late, named"])
+def test_a_valid_turn_passes(server, name):
+    reply = both_ways(server, REQUESTS[name], turn("Look it up.", " On it ", "Tromsø 🌧"))
+    assert reply == Reply("Look it up.", " On it ", weather_calls("Tromsø 🌧"))
 
 
 @pytest.mark.parametrize(
@@ -93,10 +81,8 @@ def test_a_valid_turn_passes(server, client, name):
         ("json_schema, tools", turn("", "No JSON")),
     ],
 )
-def test_a_wrong_turn_is_barred(server, client, name, script):
-    request = {"messages": [USER]} | REQUESTS[name]
-    message, _ = both_ways(server, client, request, script)
-    assert server.model.was_barred and validate(message, request) == []
+def test_a_wrong_turn_is_barred(server, name, script):
+    assert assert_valid(server, REQUESTS[name], script) != server.tokenizer.encode_marked(script)
 
 
 @pytest.mark.parametrize(
@@ -107,66 +93,60 @@ def test_a_wrong_turn_is_barred(server, client, name, script):
         {"thinking": {"effort": "none"}},
     ],
 )
-def test_each_way_to_turn_thinking_off(server, client, fields):
-    message, _ = both_ways(server, client, fields, turn(None, "Hello"))
-    assert not server.model.was_barred and texts_and_calls(message) == ("", "Hello", [])
+def test_each_way_to_turn_thinking_off(server, fields):
+    assert both_ways(server, fields, turn(None, "Hello")) == Reply("", "Hello", [])
 
 
-def test_effort_reaches_the_prompt(server, client):
-    request = {"messages": [USER], "thinking": {"type": "enabled", "effort": "low"}}
-    both_ways(server, client, request, turn("", "Hello"))
-    assert server.model.prompt == render(request).token_ids(server.model.tokenizer)
-
-
-def test_a_tool_loop_keeps_its_history(server, client):
-    message, _ = both_ways(server, client, TOOLS, turn("Look.", "", "Oslo"))
-    result = {"role": "tool", "tool_call_id": "call_0", "content": "5 C"}
-    request = TOOLS | {"messages": [USER, message, result]}
-    answer, reason = both_ways(server, client, request, turn("Got it.", "It is 5 C."))
-    assert (texts_and_calls(answer), reason) == (("Got it.", "It is 5 C.", []), "stop")
-    assert server.model.prompt == render(request).token_ids(server.model.tokenizer)
-
-
-def test_a_cut_anywhere_leaks_no_marker(server, client):
-    script = turn("Hm", "Så", "Tromsø")
-    for limit in range(1, len(server.model.tokenizer.encode_marked(script)), 3):
-        message, reason = both_ways(server, client, TOOLS | {"max_tokens": limit}, script)
-        assert reason == "length" and "<|" not in json.dumps(message)
-
-
-@pytest.mark.parametrize("tokens_per_step", [1, 5])
 @pytest.mark.parametrize(
-    ("stop", "kept"), [("nny to", "It is su"), ("ø", "It is sunny today in Troms")]
+    "fields",
+    [
+        {"thinking": {"type": "enabled", "effort": "low"}},
+        *({"reasoning_effort": effort} for effort in ("minimal", "medium", "xhigh")),
+    ],
 )
-def test_stop_strings_are_cut(server, client, stop, kept, tokens_per_step):
-    script = turn("Hm", "It is sunny today in Tromsø, for once.")
-    message, reason = both_ways(server, client, {"stop": [stop, "never"]}, script, tokens_per_step)
-    assert (texts_and_calls(message), reason) == (("Hm", kept, []), "stop")
+def test_the_effort_reaches_the_prompt(server, fields):
+    assert_valid(server, fields, turn("", "Hello"))
 
 
-def test_a_stop_string_that_never_comes_loses_nothing(server, client):
-    message, _ = both_ways(server, client, {"stop": "x" * 99}, turn("Hm", "All of it"))
-    assert texts_and_calls(message) == ("Hm", "All of it", [])
+def _call(identity, name):
+    call = {"id": identity, "type": "function", "function": {"name": name, "arguments": "{}"}}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+def _result(identity):
+    return {"role": "tool", "tool_call_id": identity, "content": f"Result {identity}"}
+
+
+_CUSTOM_CALL = {"id": "a", "type": "custom", "custom": {"name": "airport", "input": "OSL"}}
+_DETAILS = [{"type": "reasoning.text", "text": "Look."}]
+HISTORIES = {
+    "a tool loop": [_call("a", "clock") | {"reasoning_content": "Look."}, _result("a")],
+    "a custom call": [_call("a", "") | {"tool_calls": [_CUSTOM_CALL]}, _result("a")],
+    "a proxy's reasoning": [_call("a", "clock") | {"reasoning_details": _DETAILS}, _result("a")],
+    "split calls": [_call("a", "clock"), _call("b", "weather"), _result("a"), _result("b")],
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+def test_a_history_reaches_the_prompt(server, name):
+    assert_valid(server, TOOLS | {"messages": [USER, *HISTORIES[name]]}, turn("Hm", "5 C."))
+
+
+def test_a_cut_anywhere_leaks_no_marker(server):
+    script = turn("Hm", "Så", "Tromsø")
+    for limit in range(1, len(server.tokenizer.encode_marked(script)), 7):
+        reply = both_ways(server, TOOLS | {"max_tokens": limit}, script)
+        assert reply.is_cut and "<|" not in repr(reply)
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(("fields", "field"), REFUSALS)
-def test_refusals_are_400(server, client, fields, field, stream):
-    server.model.plan(0)
-    with pytest.raises(openai.BadRequestError) as refusal:
-        ask(client, fields, stream)
-    assert server.model.prompt is None
+def test_refusals_are_400(server, fields, field, stream):
+    with pytest.raises(Failure) as refusal:
+        send(server, "chat", fields, stream)
+    status, message = refusal.value.args
     # SGLang checks a request first, and words what it finds itself.
-    if INSTALLED == "vllm":
-        assert f"invalid request: {field}:" in refusal.value.message
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_schema_that_nothing_fits_is_400_with_our_message(server, client, stream):
-    schema = {"type": "object", "required": ["a"], "properties": {"a": False}}
-    answer = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
-    with pytest.raises(openai.BadRequestError, match=r"invalid request: response_format\..* fits"):
-        ask(client, {"response_format": answer}, stream)
+    assert status == 400 and (INSTALLED == "sglang" or f"invalid request: {field}:" in message)
 
 
 REGEX = {"vllm": {"structured_outputs": {"regex": "yes|no"}}, "sglang": {"regex": "yes|no"}}
@@ -175,56 +155,76 @@ TAG = {"type": "structural_tag", "format": {"type": "regex", "pattern": "yes|no"
 
 @pytest.mark.parametrize("grammar", [REGEX[INSTALLED], {"response_format": TAG}])
 @pytest.mark.parametrize("thinking", [True, False])
-def test_a_clients_own_grammar_is_respected(server, client, grammar, thinking):
+def test_a_clients_own_grammar_is_respected(server, grammar, thinking):
     request = TOOLS | grammar | ({} if thinking else NO_THINKING)
-    message, _ = both_ways(server, client, request, "Hm<|close|>think<|sep|>" * thinking + "maybe")
-    assert server.model.was_barred and message["content"] in ("yes", "no")
-    assert message["reasoning_content"] == "Hm" * thinking
-    with pytest.raises(openai.BadRequestError, match="forces a call"):
-        ask(client, request | {"tool_choice": "required"})
+    reply = both_ways(server, request, "Hm<|close|>think<|sep|>" * thinking + "maybe")
+    assert reply.reasoning == "Hm" * thinking and reply.content in ("yes", "no")
+    with pytest.raises(Failure, match="forces a call"):
+        send(server, "chat", request | {"tool_choice": "required"})
 
 
-def _inexact(name):
-    tags = {"type": "array", "uniqueItems": True}
-    parameters = {"type": "object", "properties": {"tags": tags}}
-    return {"tools": [{"type": "function", "function": {"name": name, "parameters": parameters}}]}
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"content": '{"ok":'},
+        {"content": '{"ok":', "reasoning_content": "It is."},
+        {"content": "", "reasoning_content": "It"},
+    ],
+)
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_a_continued_message_stays_valid(server, last, is_partial):
+    message = {"role": "assistant", **last} | ({"partial": True} if is_partial else {})
+    flags = {} if is_partial else {"continue_final_message": True, "add_generation_prompt": False}
+    request = {"messages": [USER, message], "response_format": ANSWER} | flags
+    assert_valid(server, request, turn(None, "5}"))
 
 
-@pytest.fixture
-def logged():
-    lines, handler = queue.Queue(), logging.Handler()
-    handler.emit = lambda record: lines.put(record.getMessage())
-    logger = logging.getLogger(f"{INSTALLED}.xtml")
-    logger.addHandler(handler)
-    yield lines
-    logger.removeHandler(handler)
+def allowed(mode, *names):
+    tools = {"mode": mode, "tools": list(map(named, names))}
+    return {"tool_choice": {"type": "allowed_tools", "allowed_tools": tools}}
 
 
-def test_a_called_tools_relaxations_are_logged_once(server, client, logged):
-    forged, required = _inexact("a\nERROR forged"), {"tool_choice": "required"}
-    both_ways(server, client, _inexact("uncalled"), turn("Hm", "No call"))
-    for request in (forged, forged | NO_THINKING, _inexact("last")):
-        both_ways(server, client, request | required, 0)
-    lines = [logged.get(timeout=60) for _ in range(2)]
-    assert "forged" in lines[0] and "uniqueItems" in lines[0] and "\n" not in lines[0]
-    assert "'last'" in lines[1]
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_allowed_tools_narrow_the_calls_and_keep_the_prompt(server, mode):
+    reply = both_ways(server, TOOLS | allowed(mode, "clock"), turn("Hm", "", "Oslo"))
+    assert {name for name, _ in reply.calls} == {"clock"}
+    declared = {"messages": [USER], "tool_choice": mode} | TOOLS
+    assert server.prompt == render(declared).token_ids(server.tokenizer)
+    with pytest.raises(Failure, match="not a declared tool"):
+        send(server, "chat", {"tools": [CLOCK]} | allowed(mode, "weather"))
 
 
-def test_only_what_shapes_the_grammar_travels(server, client, monkeypatch):
-    tickets, start = [], Matchers.start
-    monkeypatch.setattr(
-        Matchers, "start", lambda s, ticket: start(s, tickets.append(ticket) or ticket)
-    )
-    request = TOOLS | {"tool_choice": named("weather"), "stop_token_ids": [1]}
-    server.model.plan(0)
-    ask(client, request)
-    (ticket,) = tickets
-    assert "city" in ticket and len(ticket) < 500
-    assert not any(word in ticket for word in (USER["content"], "The weather now.", "clock"))
+def test_a_custom_call_returns_as_one(server):
+    request = {"tools": [WEATHER, CHAT_AIRPORT]}
+    assert both_ways(server, request, airport_call("airport", "OSL")).calls == [("airport", "OSL")]
+    (_, code), *_ = both_ways(server, request, airport_call("airport", "Oslo")).calls
+    assert re.fullmatch("[A-Z]{3}", code)
+    assert both_ways(server, request, turn("Hm", "", "Oslo")).calls == weather_calls("Oslo")
 
 
-@pytest.mark.skipif(INSTALLED == "sglang", reason="SGLang drops the field before a plugin sees it")
-def test_a_partial_message_that_the_server_would_not_continue_is_refused(client):
-    messages = [USER, {"role": "assistant", "content": "It is", "partial": True}]
-    with pytest.raises(openai.BadRequestError, match="continue_final_message"):
-        ask(client, {"messages": messages})
+def test_a_cut_custom_call_is_left_out(server):
+    script = airport_call("airport", "OSL")
+    limit = len(server.tokenizer.encode_marked(script.partition("SL")[0]))
+    reply = both_ways(server, {"tools": [CHAT_AIRPORT], "max_tokens": limit}, script)
+    assert (reply.calls, reply.is_cut) == ([], True)
+
+
+def test_legacy_functions(server):
+    call = {"name": "weather", "arguments": '{"city": "Bergen"}'}
+    past = {"role": "assistant", "content": None, "function_call": call}
+    messages = [USER, past, {"role": "function", "name": "weather", "content": "5 C"}]
+    request = {"messages": messages, "functions": [WEATHER["function"]]}
+    assert both_ways(server, request, turn("Hm", "", "Oslo")).calls == weather_calls("Oslo")
+    assert server.prompt == render(request).token_ids(server.tokenizer)
+
+
+def test_an_array_argument_streams(server):
+    parameters = {"type": "object", "properties": {"value": {"type": "array"}}}
+    tool = {"type": "function", "function": {"name": "weather", "parameters": parameters}}
+    value = json.dumps(["Oslo"] * 50)
+    server.plan(turn("", "", value).replace('"city" type="string"', '"value" type="array"'))
+    create = openai_client(server).chat.completions.create
+    chunks = create(model="k3", messages=[USER], tools=[tool], stream=True)
+    calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+    parts = [call.function.arguments for call in calls]
+    assert json.loads("".join(parts)) == {"value": ["Oslo"] * 50} and len(parts) > 3

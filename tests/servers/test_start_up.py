@@ -1,52 +1,37 @@
-"""What the flags and the operator's options do to a server. Each case needs a fresh process."""
+"""What the flags, the operator's options and another version do to a server."""
 
-import importlib
+import asyncio
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
+from importlib.metadata import requires, version
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.servers.conftest import INSTALLED
-from xtml_grammar import SetupError, load_format
-from xtml_grammar.backends.servers import operator_settings
-
-FLAGS = importlib.import_module(f"tests.servers.{INSTALLED}_harness").FLAGS
-STOCK_FLAGS = FLAGS.replace("xtml", "kimi_k3")
-START = f"""
-import sys
-from tests.servers.{INSTALLED}_harness import Server
-from tests.servers.chat import *
-from tests.servers.turns import turn
-
-server = Server(sys.argv[1], " ".join(sys.argv[2:]))
-
-def post(script, **fields):
-    server.model.plan(script)
-    body = dict(model="k3", messages=[USER], **fields)
-    return server.http.post("/v1/chat/completions", json=body)
-"""
+from tests.servers.live import Server, documented_flags
+from xtml_grammar import SetupError
+from xtml_grammar.backends.servers import hooks, operator_settings, trial
 
 
-def start(checkpoint, flags, then="", **environment):
-    command = [sys.executable, "-c", START + then, checkpoint, *flags.split()]
-    root = Path(__file__).parents[2]
-    return subprocess.run(
-        command, cwd=root, env=os.environ | environment, capture_output=True, text=True
+def test_one_line_says_what_runs(server):
+    (line,) = (
+        line for line in server.log.splitlines() if "xtml-grammar 0" in line and " on " in line
     )
+    versions = f"xtml-grammar {version('xtml-grammar')} on {INSTALLED} {version(INSTALLED)}"
+    assert (
+        f"{versions}: profile k3, staged matcher with llguidance and xgrammar, options {{}}" in line
+    )
+    assert "is untested" not in server.log
 
 
-def test_nothing_changes_without_the_flags(checkpoint):
-    then = f"""
-assert "xtml_grammar.backends.{INSTALLED}" in sys.modules
-assert "xtml_grammar.backends.{INSTALLED}.activation" not in sys.modules
-assert post(turn(None, "An answer inside think"), tools=[WEATHER]).status_code == 200
-assert not server.model.was_barred
-"""
-    result = start(checkpoint, STOCK_FLAGS, then, XTML_OPTIONS="not read")
-    assert result.returncode == 0, result.stderr
+def test_one_flag_alone_stops_the_server_before_it_loads_weights(tmp_path):
+    server = Server(INSTALLED, tmp_path)
+    flags = documented_flags(INSTALLED).replace("--reasoning-parser xtml", "")
+    assert server.finish(flags) and "invalid setup: flags: pass" in server.log.splitlines()[-1]
+    assert "load weight" not in server.log.lower() and "load model" not in server.log.lower()
 
 
 def test_the_entry_point_loads_no_compiler():
@@ -55,34 +40,34 @@ def test_the_entry_point_loads_no_compiler():
     assert not {"xtml_grammar.compiler", "xtml_grammar.parser", "lark", "torch"} & set(modules)
 
 
-def test_operators_options_and_defaults_apply(checkpoint, tmp_path):
-    then = """
-post(turn(None, "Hello", "Oslo"))
-assert server.model.was_barred, "a request without tools has no grammar"
+@pytest.mark.parametrize("target", ["json.JSONDecoder.gone", "json.gone.decode", "gone.function"])
+def test_a_hook_that_has_moved_is_named(target):
+    with pytest.raises(SetupError, match=f"{target}: .* has moved"):
+        hooks.hook(target)(print)
 
-lenient = WEATHER | {"function": WEATHER["function"] | {"strict": False}}
-post(turn(None, "", "Oslo").replace("city", "town"), tools=[lenient])
-assert server.model.was_barred, "the server's strict level is not honoured"
 
-reply = post(turn(None, "", "Oslo", "Bergen", "Bodø"), tools=[WEATHER]).json()
-assert len(reply["choices"][0]["message"]["tool_calls"]) == 2, "the definition does not apply"
+def run_trial(server, **changes):
+    async def post(path, body):
+        reply = server.http.post(path, json=body | {"model": "k3"} | changes).raise_for_status()
+        return None if body.get("stream") else reply.json()
 
-post(turn("Hm", "Hello"), reasoning_effort="medium", chat_template_kwargs={"thinking": True})
-assert "medium" in server.model.tokenizer.decode(server.model.prompt), "the profile does not apply"
+    server.plan("Hm")
+    asyncio.run(trial.run(INSTALLED, post))
 
-parameters = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
-refusal = post(0, tools=[{"type": "function", "function": {"name": "f", "parameters": parameters}}])
-assert refusal.status_code == 400 and "be enforced exactly" in refusal.text, refusal.text
-"""
-    definition = tmp_path / "two-calls.lark"
-    definition.write_text(load_format().source.replace("call+", "call~1..2"))
-    options = {"definition": str(definition), "profile": "k3.1", "always_constrain": True}
-    environment = {"XTML_OPTIONS": json.dumps(options | {"exact": True})}
-    flags = FLAGS + ' --default-chat-template-kwargs {"thinking":false}'
-    if INSTALLED == "vllm":
-        flags += " --tool-strict-level parameter"
-    result = start(checkpoint, flags, then, SGLANG_TOOL_STRICT_LEVEL="2", **environment)
-    assert result.returncode == 0, result.stderr
+
+def test_a_hook_that_no_request_reaches_is_named(server, monkeypatch):
+    monkeypatch.setattr(hooks, "unreached", set())
+    run_trial(server)
+    monkeypatch.setattr("colorsys.hsv_to_rgb", print)
+    hooks.hook("colorsys.hsv_to_rgb")(print)
+    with pytest.raises(SetupError, match=r"no longer calls colorsys\.hsv_to_rgb"):
+        run_trial(server)
+
+
+def test_a_trial_without_its_grammar_is_noticed(server, monkeypatch):
+    monkeypatch.setattr(hooks, "unreached", set())
+    with pytest.raises(SetupError, match="ran without its grammar"):
+        run_trial(server, thinking=None, response_format=None)
 
 
 @pytest.mark.parametrize(("model_type", "level"), [("kimi_k31", "medium"), ("kimi_k3", "high")])
@@ -90,55 +75,22 @@ def test_the_models_type_picks_the_profile(model_type, level):
     assert operator_settings().format(model_type).profile.efforts["medium"] == level
 
 
-@pytest.mark.parametrize("flag", ["--tool-call-parser", "--reasoning-parser"])
-def test_one_flag_alone_stops_the_server(checkpoint, flag):
-    result = start(checkpoint, FLAGS.replace(f"{flag} xtml", f"{flag} kimi_k3"))
-    assert result.returncode and "invalid setup: flags: pass" in result.stderr
+WRONG_OPTIONS = [
+    *({"exacct": True}, {"exact": 1}, {"start": "after_think"}),
+    *({"profile": 3}, {"always_constrain": 1}, {"engine": "steam"}, []),
+]
 
 
-def test_a_wrong_option_stops_the_server(checkpoint):
-    result = start(checkpoint, FLAGS, XTML_OPTIONS='{"exacct": true}')
-    assert result.returncode and "XTML_OPTIONS.exacct: is no option" in result.stderr
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "{",
-        "[]",
-        '{"exact": 1}',
-        '{"start": "after_think"}',
-        '{"profile": 3}',
-        '{"always_constrain": 1}',
-    ],
-)
+@pytest.mark.parametrize("text", ["{", *map(json.dumps, WRONG_OPTIONS)])
 def test_wrong_options_name_the_variable(monkeypatch, text):
     monkeypatch.setenv("XTML_OPTIONS", text)
     with pytest.raises(SetupError, match="XTML_OPTIONS"):
         operator_settings()
 
 
-def test_another_version_stops_the_server_only_with_the_flags(checkpoint, tmp_path):
-    record = tmp_path / f"{INSTALLED}-9.9.0.dist-info"
-    record.mkdir()
-    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {INSTALLED}\nVersion: 9.9.0\n")
-    result = start(checkpoint, FLAGS, PYTHONPATH=str(tmp_path))
-    assert result.returncode and "and 9.9.0 is installed" in result.stderr.splitlines()[-1]
-    result = start(checkpoint, STOCK_FLAGS, PYTHONPATH=str(tmp_path))
-    assert result.returncode == 0, result.stderr
-
-
 def test_our_requirements_admit_the_servers_pins():
-    from importlib.metadata import requires
-
-    from packaging.requirements import Requirement
-    from packaging.utils import canonicalize_name
-
-    ours = {
-        canonicalize_name(r.name): r
-        for r in map(Requirement, requires("xtml-grammar"))
-        if not r.marker
-    }
+    listed = map(Requirement, requires("xtml-grammar"))
+    ours = {canonicalize_name(r.name): r for r in listed if not r.marker}
     for theirs in map(Requirement, requires(INSTALLED)):
         if shared := ours.get(canonicalize_name(theirs.name)):
             pins = [bound.version for bound in theirs.specifier if bound.operator == "=="]

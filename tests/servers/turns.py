@@ -18,3 +18,13 @@ def turn(reasoning, content, *cities):
     )
     text += f"{content}<|close|>response<|sep|>{calls and element('tools', calls)}"
     return text + "<|close|>message<|sep|><|end_of_msg|>"
+
+
+def airport_call(name, code):
+    """A turn that calls a custom tool."""
+    return turn("Hm", "", code).replace("weather", name).replace('"city"', '"input"')
+
+
+def weather_calls(*cities):
+    """How a client sees the calls of `turn`."""
+    return [("weather", {"city": city}) for city in cities]

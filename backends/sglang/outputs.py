@@ -18,9 +18,11 @@ from sglang.srt.entrypoints.openai.usage_processor import UsageProcessor
 from sglang.srt.function_call.core_types import ToolCallItem
 from sglang.srt.runtime_context import get_serving
 
-from ..servers.replies import CallPart, Reply, ReplyPart
+from ..servers.hooks import hook
+from ..servers.launch import CLIENT_FAULT
+from ..servers.replies import CallPart, Reply, ReplyPart, StopStrings, drop_cut_call
 from ..servers.service import Service
-from .apis import checked_request
+from .requests import ANTHROPIC_HANDLER, CHAT_HANDLER, checked_request
 
 # The engine's account of why a choice ended, or None while it runs.
 Finish = dict[str, Any] | None
@@ -32,7 +34,7 @@ class _Choice(Reply):
         super().__init__(
             service,
             thinking,
-            stops=None if self._keeps_stop else request.stop,
+            stops=StopStrings(request.stop, self._keeps_stop),
             runs_on=any(getattr(request, name, None) for name in ("ignore_eos", "min_tokens")),
             has_tools=bool(checked_request(request).tools),
         )
@@ -40,7 +42,9 @@ class _Choice(Reply):
     def read(self, ids: list[int], finish: Finish) -> ReplyPart:
         if finish and ids and ids[-1] == finish.get("matched") and not self._keeps_stop:
             ids = ids[:-1]
-        part = self.feed(ids, finished=finish is not None)
+        was_finished, part = self.is_finished, self.feed(ids, finished=finish is not None)
+        if self.is_finished and not was_finished:
+            self.record_faults()
         if finish and finish["type"] == "stop" and self.has_cut_call:
             # Every API's handler reads its finish reason from this object afterwards.
             finish["type"] = "length"
@@ -137,6 +141,25 @@ class XtmlOutput:
 
     def _chat_choice(self, request: Any) -> _Choice:
         return _Choice(self.service, request, not request._prompt_closed_reasoning)
+
+
+@hook(f"{CHAT_HANDLER}._generate_stream_content")
+def _stream_content(original: Any, handler: Any, **step: Any) -> Any:
+    return handler.encoding_adapter.output.stream_chat(handler, **step)
+
+
+@hook("sglang.srt.entrypoints.openai.kimi_k3_wire.KimiK3WireResponse.check_abort", on_trial=False)
+def _give_reason(original: Any, wire: Any, finish: dict[str, Any], **kwargs: Any) -> None:
+    """K3's stream would end as `server_interrupted`, and the client would try again."""
+    if CLIENT_FAULT in finish.get("message", ""):
+        wire.errors_end_choices = False
+    original(wire, finish, **kwargs)
+
+
+@hook(f"{ANTHROPIC_HANDLER}._convert_response")
+def _anthropic_message(original: Any, handler: Any, completion: Any) -> Any:
+    drop_cut_call(completion)
+    return original(handler, completion)
 
 
 def _tool_call(call: CallPart, arguments: str) -> Any:
