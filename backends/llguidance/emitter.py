@@ -35,6 +35,8 @@ _STARTS_APART = Loss(
 )
 _PARAMETER_BITS = 64
 _MOST_WRITTEN_OUT = 2
+# The regex for `multipleOf: 7` has 800 kB, and takes llguidance 30 times as long as its rules do.
+_LONGEST_NUMBER = 100_000
 # llguidance panics at 65,535 symbols. Each rule is one, and so is each mention of a token's id.
 _MOST_RULES = 60_000
 _CHARACTERS_PER_MENTION = len("<[1]> ")
@@ -118,9 +120,11 @@ class _Lark(RuleWriter):
                 return tuple(self.terminal("string", f"{lead}{b} {_regex(after)}") for b in bodies)
         try:
             budget = Budget(MAX_AUTOMATON_STEPS * (1 if type(body) is ir.Machine else 100))
-            return (self.terminal("lexeme", _regex(body, budget)),)
+            regex = _regex(body, budget)
         except (TooComplex, RecursionError):
             return None
+        is_slow = type(body) is ir.Machine and len(regex) > _LONGEST_NUMBER and is_number(body)
+        return None if is_slow else (self.terminal("lexeme", regex),)
 
     def unit(self, node: ir.Unit) -> Alternatives:
         """A custom tool's grammar becomes free text if the lexer might never let it end."""
