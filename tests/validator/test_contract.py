@@ -153,3 +153,11 @@ def test_relaxations_are_those_of_the_target():
 def test_an_answer_is_checked_whatever_its_strict_says():
     output, request = text(turn(response=dump(["a"]))), loose({"type": "array", "items": INTEGER})
     assert [problem.code for problem in validate(output, request)] == ["schema_violation"]
+
+
+def test_an_excluded_object_may_leave_no_key_to_differ_in():
+    keys = {"type": "object", "patternProperties": {"^x": {}}, "additionalProperties": False}
+    judge = Judge(answer_request(keys | {"not": keys | {"required": ["x"]}}))
+    assert judge.accepts(turn(response='{"xy": 1}')) and not judge.accepts(
+        turn(response='{"x": 1}')
+    )

@@ -88,7 +88,7 @@ def first_characters(node: ir.Node, follow: Charset = ()) -> Charset:
 
 
 def shortest_example(expression: ir.Node) -> str:
-    """A shortest string of a plain expression. It is no longer than the expression's size."""
+    """A shortest string of a plain expression, if it has any. It is no longer than its size."""
     match expression:
         case ir.Literal(text):
             return text
@@ -97,5 +97,5 @@ def shortest_example(expression: ir.Node) -> str:
         case ir.Repeat(item, least):
             return shortest_example(item) * least if least else ""
         case ir.Choice(items):
-            return min(map(shortest_example, items), key=len)
+            return min(map(shortest_example, items), key=len, default="")
     return "".join(map(shortest_example, ir.children(expression)))
