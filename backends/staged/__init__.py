@@ -1,21 +1,22 @@
-"""The staged matcher: it walks a turn's tags by id, and compiles a value when it is reached.
+"""The staged matcher: it walks a turn's tags and its JSON, and asks an engine only about leaves.
 
-No token spans a marker, and a tag has one tokenization, so a turn can be cut at its markers
-without loss. docs/staged.md explains the design. The modules, from the top:
+docs/staged.md explains the design, and `states` is the place to start reading. From the top:
 
-    start        checks a request, and makes its matcher
-    interface    the public methods; `history` serves rollback, and `bitmasks` the masks
-    turn         one request's layout, and its tools, which are compiled when they are called
-    program      turns the IR into instructions, which lead to positions
-    arguments    the instruction for arguments in any order
-    words        a choice among names or constants
-    text         free text and undeclared keys, which are counted here; `alphabet` has their masks
-    values       every other value, which one of the `engines` enforces
-    ahead        compiles a tool or a value just before the turn reaches it
-    positions    what all of them have in common
+    start        checks a request, and makes its matcher; `rehearsal` warms a vocabulary's tables
+    matchers     the public methods, which write into the caller's `bitmasks`
+    tools        one request's tools, each compiled when it is named
+    program      what all requests share
+    tags         the states of a layout, and of a call's arguments
+    json/        the states of objects and arrays, and the vetoes on repeated keys and items
+    leaves/      the states of strings and numbers, and what engines compile
+    positions    stacks of states, with their masks and moves
+    words        the state for a choice among names, keys or constants
+    states       what a state is
+    vocabulary   the tokens, and groups of them
+    memory       the one bound on all that is remembered
 """
 
-from .interface import Matcher
-from .start import Cursor, logits_processor, matcher, warm_up
+from .matchers import StagedMatcher
+from .start import logits_processor, matcher, warm_up
 
-__all__ = ["Cursor", "Matcher", "logits_processor", "matcher", "warm_up"]
+__all__ = ["StagedMatcher", "logits_processor", "matcher", "warm_up"]

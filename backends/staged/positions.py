@@ -1,238 +1,216 @@
-"""Places in a turn, and the instructions that lead from one to the next.
+"""Positions: whole stacks of states, each with its mask and its moves.
 
-A position says which tokens may come next, and which position each leads to. It never changes,
-so rollback and fork only have to keep old positions. What comes after a position is a stack of
-instructions. For example, in the middle of `<|close|>argument<|sep|>` the position is a `Run` of
-ids, and its stack holds the arguments that are left, the call's end tag, and the rest of the turn.
+A position is a state on top of another position, so depth costs nothing. After a union there are
+several readings of the text so far, and the position has one option for each. Equal positions are
+one object. So a mask or a move that was worked out before, in any request, is a look-up.
+
+A position never changes, apart from what it remembers. Rollback and fork only keep old ones.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-# A bitmask or None, and further ids to allow. Most positions in a tag allow only a few ids.
-type Allowed = tuple[bytes | bytearray | None, Sequence[int]]
-type Stack = tuple[Instruction, Stack] | None
-# An instruction's first token, and the rest of it.
-type Halves = tuple[Instruction, Instruction]
-# From an undeclared key, as it is written, to what follows it.
-type KeySequel = Callable[[bytes], Stack]
+import numpy
 
-_SHORTEST_MODEL_STEP = 0.0005
+from .memory import ENTRY_BYTES
+from .states import PRIVATE, Run, State, States
+from .vocabulary import Group, Part, Vocabulary
+
+# Up to this many ids, setting their bits in each row is cheaper than a bitmask of their own.
+_MOST_PATCHED = 12
+# The moves of every position that remembers none.
+NO_MOVES: dict[object, Position] = {}
 
 
-class Walk:
-    """What one matcher does not share with any other."""
+class Mask(NamedTuple):
+    bitmask: bytes
+    # Bytes to write over a copy of the bitmask, each after its index.
+    patch: tuple[tuple[int, int], ...]
 
-    __slots__ = ("began", "entered", "length", "losses", "sessions", "tools")
-
-    def __init__(self, tools: Tools) -> None:
-        # The tokens that were accepted, including one that is being tried.
-        self.length = 0
-        # The engines' own matchers, by the value that each enforces.
-        self.sessions: dict[Any, Any] = {}
-        self.tools = tools
-        self.began = monotonic()
-        # The tools that were called, in order.
-        self.entered: dict[str, None] = {}
-        # What the engines lose in the values that were reached.
-        self.losses: dict[Any, Any] = {}
+    def has(self, token: int) -> bool:
+        byte = self.bitmask[token >> 3]
+        for index, patched in self.patch:
+            byte = patched if index == token >> 3 else byte
+        return bool(byte >> (token & 7) & 1)
 
     @property
-    def has_gaps(self) -> bool:
-        """Whether a model sets the pace. In a replay, compiling ahead would only add work."""
-        return monotonic() - self.began > _SHORTEST_MODEL_STEP * self.length
+    def only(self) -> int | None:
+        """The token that is allowed, if there is just one."""
+        bitmask = numpy.frombuffer(self.bitmask, numpy.uint8).copy()
+        for index, byte in self.patch:
+            bitmask[index] = byte
+        if numpy.count_nonzero(bitmask) != 1:
+            return None
+        index = int(bitmask.argmax())
+        byte = int(bitmask[index])
+        return 8 * index + byte.bit_length() - 1 if byte.bit_count() == 1 else None
 
-
-class Trail:
-    """The tokens of a key or value so far. It shares all but the last with its `parent`."""
-
-    __slots__ = ("depth", "parent", "token")
-
-    def __init__(self, parent: Trail | None, token: int) -> None:
-        self.parent = parent
-        self.token = token
-        self.depth: int = parent.depth + 1 if parent else 0
-
-    def tokens(self, since: int = 0) -> list[int]:
-        """Those after the first `since`."""
-        found, trail = [], self
-        while trail.parent and trail.depth > since:
-            found.append(trail.token)
-            trail = trail.parent
-        return found[::-1]
-
-    def shared_depth(self, other: Trail) -> int:
-        mine = self
-        while mine is not other and (mine.parent or other.parent):
-            if mine.parent and mine.depth >= other.depth:
-                mine = mine.parent
-            elif other.parent:
-                other = other.parent
-        return mine.depth
-
-
-class Instruction(Protocol):
-    def enter(self, rest: Stack, walk: Walk) -> Position:
-        """The position at the start of this instruction, with `rest` to follow it."""
-
-
-class Tools(Protocol):
-    def call(self, after_name: Halves, rest: Stack, walk: Walk) -> Position:
-        """The position at the start of a tool's name."""
+    def without(self, tokens: Iterable[int]) -> Mask:
+        patch = dict(self.patch)
+        for token in tokens:
+            byte = patch.get(token >> 3, self.bitmask[token >> 3])
+            if byte >> (token & 7) & 1:
+                patch[token >> 3] = byte & ~(1 << (token & 7))
+        return Mask(self.bitmask, tuple(patch.items()))
 
 
 class Position:
-    __slots__ = ("bitmask", "ids")
+    __slots__ = ("flags", "mask", "moves", "options", "state", "stays", "then")
 
-    # The mask, where it is known in advance. Otherwise `ids` is None, and `allowed` works it out.
-    bitmask: bytes | None
-    ids: Sequence[int] | None
-    # If given, true for each token that leaves the position as it is.
-    stays: bytes | None = None
+    def __init__(self, state: State, then: Position, flags: int) -> None:
+        self.state = state
+        self.then = then
+        self.flags = flags
+        self.options: tuple[Position, ...] = ()
+        self.stays = state.stays
+        self.mask: Mask | None = None
+        # The position after each token. `Graph.step` has keys of its own here.
+        self.moves: dict[object, Position] = NO_MOVES if flags & PRIVATE else {}
 
     @property
-    def stage(self) -> str:
-        return "tag"
-
-    def allowed(self, walk: Walk) -> Allowed:
-        return self.bitmask, self.ids or ()
-
-    def advance(self, token: int, walk: Walk) -> Position | None:
-        """The position after `token`, or None if it is refused."""
-        return None
+    def readings(self) -> tuple[Position, ...]:
+        return self.options or (self,)
 
 
-class _Ended(Position):
-    stage = "ended"
-
-    def __init__(self) -> None:
-        self.bitmask = self.ids = None
+_NO_STATE = State()
+# The empty stack, after the stop token.
+ENDED = Position(_NO_STATE, None, PRIVATE)  # type: ignore[arg-type]
 
 
-ENDED = _Ended()
+class Graph:
+    """Makes the positions and the masks of one vocabulary."""
 
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.keep = vocabulary.memory.keep
+        self._positions: dict[Any, Position] = {}
+        self._masks: dict[tuple[Part, ...], Mask] = {}
 
-def proceed(stack: Stack, walk: Walk) -> Position:
-    return ENDED if stack is None else stack[0].enter(stack[1], walk)
+    def stack(self, states: States, then: Position) -> Position:
+        """`states` on top of `then`. The first of them reads next."""
+        positions = self._positions
+        for state in reversed(states):
+            key = state, then
+            found = positions.get(key)
+            if found is None:
+                flags = then.flags & state.inherits | state.flags
+                found = Position(state, then, flags)
+                if type(state) is Run:
+                    self._link(found, state)
+                elif not flags & PRIVATE:
+                    self.keep(positions, key, found)
+            then = found
+        return then
 
+    def _link(self, position: Position, run: Run) -> None:
+        """A run leaves no choice, so all its masks and moves are made at once."""
+        then, flags = position.then, position.flags
+        self.keep(self._positions, (run, then), position, ENTRY_BYTES * len(run.tokens))
+        while True:
+            position.mask = self._masks.get((run.allowed,)) or self.mask_of([run.allowed])
+            if not run.after:
+                return
+            after = position.moves[run.tokens[0]] = Position(run.after[0], then, flags)
+            position, run = after, run.after[0]
 
-@dataclass(eq=False, slots=True)
-class Ids:
-    """Exactly these tokens."""
+    def either(self, positions: list[Position]) -> Position | None:
+        """Readings with the same state on top share it, or nested unions would multiply them."""
+        if len(positions) < 2:
+            return positions[0] if positions else None
+        below: dict[State, list[Position]] = {}
+        for position in positions:
+            for reading in position.readings:
+                if reading is ENDED:
+                    return ENDED
+                below.setdefault(reading.state, []).extend(reading.then.readings)
+        return self._union([self.stack((top,), self._union(rest)) for top, rest in below.items()])
 
-    tokens: tuple[int, ...]
+    def _union(self, readings: list[Position]) -> Position:
+        key = frozenset(readings)
+        if len(key) == 1:
+            return readings[0]
+        found = self._positions.get(key)
+        if found is None:
+            flags = 0
+            for reading in key:
+                flags |= reading.flags
+            found = Position(_NO_STATE, ENDED, flags)
+            found.options = tuple(dict.fromkeys(readings))
+            if all(reading.stays is readings[0].stays for reading in key):
+                found.stays = readings[0].stays
+            if not flags & PRIVATE:
+                self.keep(self._positions, key, found, ENTRY_BYTES + 100 * len(key))
+        return found
 
-    def enter(self, rest: Stack, walk: Walk) -> Position:
-        return Run(self.tokens, rest)
+    def step(self, position: Position, text: bytes, token: int | None) -> Position | None:
+        """Like `read`, but remembered. The result may hold what a veto forbids."""
+        key = text if token is None else (token,)
+        found = position.moves.get(key)
+        if found is None:
+            stays = position.stays
+            if stays and token is not None and stays[token]:
+                return position
+            found = self.read(position, text, token)[0]
+            if found and position.moves is not NO_MOVES and not found.flags & PRIVATE:
+                self.keep(position.moves, key, found, 200)
+        return found
 
-
-class Run(Position):
-    """Within tokens that leave no choice."""
-
-    __slots__ = ("rest", "tokens")
-
-    def __init__(self, tokens: tuple[int, ...], rest: Stack) -> None:
-        self.bitmask = None
-        self.ids = tokens[:1]
-        self.tokens = tokens
-        self.rest = rest
-
-    def advance(self, token: int, walk: Walk) -> Position | None:
-        tokens = self.tokens
-        if token != tokens[0]:
-            return None
-        return Run(tokens[1:], self.rest) if len(tokens) > 1 else proceed(self.rest, walk)
-
-
-class Either(Position):
-    """Several readings of the tokens so far, such as two branches of a union."""
-
-    __slots__ = ("options",)
-
-    def __init__(self, options: list[Position]) -> None:
-        self.options = options
-        self.bitmask = None
-        ids: list[int] | None = []
-        for option in options:
-            if ids is None or option.ids is None or option.bitmask:
-                ids = None
+    def read(self, start: Position, text: bytes, token: int | None) -> tuple[Position | None, int]:
+        """The position after some text, and the flags of each state that the text has passed."""
+        found, passed = [], 0
+        pending: list[tuple[States, Position, bytes]] = [((), start, text)]
+        while pending:
+            above, below, rest = pending.pop()
+            if above:
+                state, above = above[0], above[1:]
+                passed |= state.flags
+            elif below.options:
+                pending += [((), option, rest) for option in below.options]
+                continue
             else:
-                ids += option.ids
-        self.ids = ids
+                state, below = below.state, below.then
+            for states, left in state.read(rest, token if rest is text else None):
+                if left:
+                    pending.append((states + above, below, left))
+                else:
+                    found.append(self.stack(states + above, below))
+        return found[0] if len(found) == 1 else self.either(found), passed
 
-    @property
-    def stage(self) -> str:
-        stages = dict.fromkeys(option.stage for option in self.options if option.stage != "tag")
-        return " or ".join(stages) or "tag"
+    def scan(self, position: Position, group: Group) -> list[Part]:
+        """The tokens of a group that a position allows."""
+        allowed: list[Part] = []
+        pending = [(position, group)]
+        # Readings meet again further down the stack, and what is below need be asked only once.
+        seen: set[tuple[Position, Group]] = set()
+        while pending:
+            position, rest = pending.pop()
+            left: Group | None = rest
+            while left and not position.options:
+                left = position.state.scan(left, allowed)
+                position = position.then
+            if left and (position, left) not in seen:
+                seen.add((position, left))
+                pending += [(option, left) for option in position.options]
+        return allowed
 
-    def allowed(self, walk: Walk) -> Allowed:
-        return united(option.allowed(walk) for option in self.options)
-
-    def advance(self, token: int, walk: Walk) -> Position | None:
-        left = [after for option in self.options if (after := option.advance(token, walk))]
-        return either(left) if left else None
-
-
-def either(options: list[Position]) -> Position:
-    if len(options) == 1:
-        return options[0]
-    # Readings that meet again are merged, or every call would double their number.
-    distinct: dict[object, Position] = {}
-    for option in options:
-        for part in option.options if type(option) is Either else (option,):
-            distinct[(part.tokens, part.rest) if type(part) is Run else part] = part
-    options = list(distinct.values())
-    return options[0] if len(options) == 1 else Either(options)
-
-
-def united(masks: Iterable[Allowed]) -> Allowed:
-    bitmasks = []
-    ids: list[int] = []
-    for bitmask, more in masks:
-        bitmasks += [bitmask] if bitmask else []
-        ids += more
-    if len(bitmasks) < 2:
-        return (bitmasks[0] if bitmasks else None), ids
-    bits = 0
-    for bitmask in bitmasks:
-        bits |= int.from_bytes(bitmask, "little")
-    return bits.to_bytes(len(bitmasks[0]), "little"), ids
-
-
-@dataclass(eq=False, slots=True)
-class Series:
-    """One instruction after the other."""
-
-    instructions: tuple[Instruction, ...]
-
-    def enter(self, rest: Stack, walk: Walk) -> Position:
-        for instruction in reversed(self.instructions):
-            rest = (instruction, rest)
-        return proceed(rest, walk)
-
-
-@dataclass(eq=False, slots=True)
-class OneOf:
-    options: tuple[Instruction, ...]
-
-    def enter(self, rest: Stack, walk: Walk) -> Position:
-        return either([option.enter(rest, walk) for option in self.options])
-
-
-class Loop(NamedTuple):
-    """`item`, from `least` to `most` times. As a tuple, it equals a loop that is as far along."""
-
-    item: Instruction
-    least: int
-    most: int | None
-
-    def enter(self, rest: Stack, walk: Walk) -> Position:
-        item, least, most = self
-        if most == 0:
-            return proceed(rest, walk)
-        again = item.enter((Loop(item, max(least - 1, 0), most and most - 1), rest), walk)
-        return again if least else either([again, proceed(rest, walk)])
+    def mask_of(self, allowed: list[Part]) -> Mask:
+        key = tuple(allowed)
+        found = self._masks.get(key)
+        if found is not None:
+            return found
+        bitmasks = list({part: None for part in allowed if part and isinstance(part, bytes)})
+        ids = [token for part in set(allowed) if isinstance(part, tuple) for token in part]
+        bitmask, size = bitmasks[0] if bitmasks else self.vocabulary.nothing, ENTRY_BYTES
+        if len(bitmasks) > 1 or len(ids) > _MOST_PATCHED:
+            written = bytearray(bitmask)
+            for other in bitmasks[1:]:
+                numpy.frombuffer(written, numpy.uint8)[:] |= numpy.frombuffer(other, numpy.uint8)
+            for token in ids:
+                written[token >> 3] |= 1 << (token & 7)
+            bitmask, ids, size = bytes(written), [], size + len(written) + 8 * len(ids)
+        patch: dict[int, int] = {}
+        for token in ids:
+            patch[token >> 3] = patch.get(token >> 3, bitmask[token >> 3]) | 1 << (token & 7)
+        return self.keep(self._masks, key, Mask(bitmask, tuple(patch.items())), size)

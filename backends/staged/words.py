@@ -1,136 +1,180 @@
-"""A choice among words: the names of tools, the keys of arguments, or constants.
+"""A choice among words: the names of tools, declared keys, or constants.
 
-The words form a trie of tokens, which grows only where a turn goes. With the tools `get_time`,
-`get_date` and `stop`, the root allows `get` and `stop`, and the node after `get` is made only if
-the model writes it. Each node knows its words as bits, so used keys can be left out of a mask.
+The words form a trie that grows only where a turn goes. With `get_time`, `get_date` and `stop`,
+the branch after `get` is made when the model writes that. Each word has a number, and a state has
+the numbers that are still available as bits, so an object's used keys are left out of its masks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, override
 
-from .alphabet import Vocabulary
-from .positions import Position, Run, Stack, Walk, either, proceed
+from .memory import ENTRY_BYTES
+from .states import State, States, Step, scan_all
+from .vocabulary import Group, Part, Vocabulary, united
 
 # Exactly these ids, or these bytes in any tokens.
-type Word = tuple[int, ...] | bytes
-# From a word's number and the stack below the choice, to the stack that follows that word.
-type Sequel = Callable[[int, Stack], Stack]
+type Spelling = tuple[int, ...] | bytes
 ALL = -1
 
 
-class _Node:
-    """`children` has the words that each token continues, with the length that they then have."""
+class Owner(Protocol):
+    """The state that a word was chosen for."""
 
-    __slots__ = ("bits", "children", "ended", "ids")
+    @property
+    def flags(self) -> int: ...
 
-    def __init__(self, ended: list[int], children: dict[int, list[tuple[int, int]]]) -> None:
-        self.ended = ended
-        self.children = children
-        self.ids = tuple(children)
-        self.bits: list[tuple[int, int]] | None = None
-
-    def ids_among(self, available: int) -> Sequence[int]:
-        if available == ALL:
-            return self.ids
-        if self.bits is None:
-            self.bits = [
-                (token, sum(1 << number for number, _ in words))
-                for token, words in self.children.items()
-            ]
-        return [token for token, bits in self.bits if bits & available]
+    def after(self, number: int) -> States: ...
 
 
-class Trie:
-    def __init__(self, words: Sequence[Word], vocabulary: Vocabulary, stage: str) -> None:
-        self.words = words
-        self.stage = stage
-        self._vocabulary = vocabulary
-        # Tokenizations that reach the same place share a node, so the trie stays linear in size.
-        self._nodes: dict[tuple[tuple[int, int], ...], _Node] = {}
-        self._root = self._expand([(number, 0) for number in range(len(words))])
+class _Table(NamedTuple):
+    """What a branch makes of a group of tokens."""
 
-    def start(self, available: int, sequel: Sequel, rest: Stack, walk: Walk) -> list[Position]:
-        """The positions before any of the words whose bits are `available`."""
-        return self._positions(self._root, available, sequel, rest, walk)
-
-    def after(
-        self, places: list[tuple[int, int]], available: int, sequel: Sequel, rest: Stack, walk: Walk
-    ) -> list[Position]:
-        number, length = places[0]
-        word = self.words[number]
-        if len(places) == 1 and isinstance(word, tuple):
-            if not available >> number & 1:
-                return []
-            rest = sequel(number, rest)
-            return [Run(word[length:], rest) if length < len(word) else proceed(rest, walk)]
-        key = tuple(places)
-        node = self._nodes.get(key) or self._nodes.setdefault(key, self._expand(places))
-        return self._positions(node, available, sequel, rest, walk)
-
-    def _positions(
-        self, node: _Node, available: int, sequel: Sequel, rest: Stack, walk: Walk
-    ) -> list[Position]:
-        found = [proceed(sequel(n, rest), walk) for n in node.ended if available >> n & 1]
-        if ids := node.ids_among(available):
-            found.append(_InWord(self, node, ids, available, sequel, rest))
-        return found
-
-    def _expand(self, places: list[tuple[int, int]]) -> _Node:
-        ended = []
-        children: dict[int, list[tuple[int, int]]] = {}
-        for number, length in places:
-            word = self.words[number]
-            if length == len(word):
-                ended.append(number)
-            elif isinstance(word, tuple):
-                children.setdefault(word[length], []).append((number, length + 1))
-            else:
-                for token, size in self._vocabulary.tokens_at(word, length):
-                    children.setdefault(token, []).append((number, length + size))
-        return _Node(ended, children)
+    # The tokens that stay inside some word, and for each the bits of its words.
+    tokens: tuple[int, ...]
+    bits: list[int]
+    # For the words that tokens go beyond, their number and what is left of those tokens.
+    beyond: list[tuple[int, Group]]
 
 
-class _InWord(Position):
-    __slots__ = ("available", "node", "rest", "sequel", "trie")
+class _Move(NamedTuple):
+    """What a branch makes of one token."""
+
+    branch: Branch | None
+    # The words that the token finishes, each with what is left of the token.
+    finished: list[tuple[int, bytes]]
+
+
+class Branch:
+    """What is left to write of the words that begin alike, each with its number."""
+
+    __slots__ = ("_branches", "_moves", "_tables", "bits", "stage", "vocabulary", "words")
 
     def __init__(
         self,
-        trie: Trie,
-        node: _Node,
-        ids: Sequence[int],
-        available: int,
-        sequel: Sequel,
-        rest: Stack,
+        words: Iterable[tuple[int, Spelling]],
+        vocabulary: Vocabulary,
+        stage: str,
+        branches: dict[Any, Branch] | None = None,
     ) -> None:
-        self.bitmask = None
-        self.ids = ids
-        self.trie = trie
-        self.node = node
-        self.available = available
-        self.sequel = sequel
-        self.rest = rest
+        self.words = tuple(words)
+        self.vocabulary = vocabulary
+        self.stage = stage
+        self.bits = sum({1 << number for number, _ in self.words})
+        # The tokenizations that reach the same place share a branch.
+        self._branches = {} if branches is None else branches
+        self._tables: dict[Group, _Table] = {}
+        self._moves: dict[tuple[bytes, int | None], _Move] = {}
+
+    def table(self, group: Group) -> _Table:
+        found = self._tables.get(group)
+        if found is None:
+            found = self._tabulate(group)
+            size = ENTRY_BYTES + 100 * len(found.tokens)
+            self.vocabulary.memory.keep(self._tables, group, found, size)
+        return found
+
+    def _tabulate(self, group: Group) -> _Table:
+        vocabulary, rests, is_whole = self.vocabulary, group.rests, group.is_whole
+        bits: dict[int, int] = {}
+        beyond = []
+        for number, word in self.words:
+            tokens: list[int] = []
+            left: Group | None = None
+            if not word:
+                left = group
+            elif isinstance(word, tuple):
+                tokens += word[:is_whole]
+            else:
+                for end in range(1, len(word) + 1) if rests else ():
+                    tokens += rests.get(word[:end], ())
+                    if word[:end] not in group.beginnings:
+                        break
+                else:
+                    left = group.after(word)
+                if is_whole:
+                    for end in range(1, min(len(word), vocabulary.longest) + 1):
+                        tokens += vocabulary.ids.get(word[:end], ())
+                    left = united(left, vocabulary.crossing.after(word))
+            for token in tokens:
+                bits[token] = bits.get(token, 0) | 1 << number
+            if left:
+                beyond.append((number, left))
+        return _Table(tuple(bits), list(bits.values()), beyond)
+
+    def move(self, text: bytes, token: int | None) -> _Move:
+        found = self._moves.get((text, token))
+        if found is None:
+            longer: list[tuple[int, Spelling]] = []
+            finished = []
+            for number, word in self.words:
+                if not word:
+                    finished.append((number, text))
+                elif isinstance(word, tuple):
+                    if word[0] == token:
+                        longer += [(number, word[1:])] if word[1:] else []
+                        finished += [] if word[1:] else [(number, b"")]
+                elif text.startswith(word):
+                    finished.append((number, text[len(word) :]))
+                elif word.startswith(text):
+                    longer.append((number, word[len(text) :]))
+            found = _Move(self._branch(tuple(longer)) if longer else None, finished)
+            self.vocabulary.memory.keep(self._moves, (text, token), found)
+        return found
+
+    def _branch(self, words: tuple[tuple[int, Spelling], ...]) -> Branch:
+        found = self._branches.get(words)
+        if found is None:
+            found = Branch(words, self.vocabulary, self.stage, self._branches)
+            size = ENTRY_BYTES + sum(100 + len(word) for _, word in words)
+            self.vocabulary.memory.keep(self._branches, words, found, size)
+        return found
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Word(State):
+    """One of the `available` words of a branch. Without an owner, nothing depends on which."""
+
+    branch: Branch
+    available: int = ALL
+    owner: Owner | None = None
 
     @property
-    def stage(self) -> str:
-        return self.trie.stage
+    @override
+    def stage(self) -> str:  # type: ignore[override]
+        return self.branch.stage
 
-    def advance(self, token: int, walk: Walk) -> Position | None:
-        places = self.node.children.get(token)
-        found = places and self.trie.after(places, self.available, self.sequel, self.rest, walk)
-        return either(found) if found else None
+    @property
+    @override
+    def flags(self) -> int:  # type: ignore[override]
+        return self.owner.flags if self.owner else 0
 
+    @override
+    def read(self, text: bytes, token: int | None) -> Sequence[Step]:
+        available, owner = self.available, self.owner
+        branch, finished = self.branch.move(text, token)
+        steps: list[Step] = [
+            # The driver knows an unread token by its identity, which a remembered move has lost.
+            (owner.after(number) if owner else (), text if rest == text else rest)
+            for number, rest in finished
+            if available >> number & 1
+        ]
+        if branch and (left := available & branch.bits):
+            steps.append(((Word(branch, left, owner),), b""))
+        return steps
 
-@dataclass(eq=False, slots=True)
-class Constants:
-    """The instruction for any one word of a trie."""
-
-    trie: Trie
-
-    def enter(self, rest: Stack, walk: Walk) -> Position:
-        return either(self.trie.start(ALL, _just_the_rest, rest, walk))
-
-
-def _just_the_rest(number: int, rest: Stack) -> Stack:
-    return rest
+    @override
+    def scan(self, group: Group, allowed: list[Part]) -> Group | None:
+        available, owner, branch = self.available, self.owner, self.branch
+        tokens, bits, beyond = branch.table(group)
+        if branch.bits & ~available:
+            tokens = tuple([t for t, its in zip(tokens, bits, strict=True) if its & available])
+        if tokens:
+            allowed.append(tokens)
+        left = None
+        for number, rest in beyond:
+            if available >> number & 1:
+                left = united(left, scan_all(owner.after(number), rest, allowed) if owner else rest)
+        return left

@@ -100,14 +100,6 @@ def test_a_required_argument_that_spells_a_marker_leaves_no_call():
     assert found.value is ir.NOTHING and "can't be written" in found.why
 
 
-def test_a_loss_in_raw_text_is_not_listed_for_the_same_string_in_json():
-    long = STRING | {"maxLength": 10**6}
-    settings = settings_of(FORMAT, Options())._replace(counts_raw_text=True)
-    data = dump(members(raw=long, inner=array(items=long))).encode()
-    notes = compile_schema(data, "tools", settings, envelope_of(FORMAT), False).notes
-    assert [note.pointer for note in notes] == ["/properties/inner/items"]
-
-
 @pytest.mark.parametrize("engine", CONTEXT_FREE)
 @pytest.mark.parametrize(
     ("schema", "admitted", "masked"),

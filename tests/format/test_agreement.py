@@ -28,7 +28,7 @@ from xtml_grammar import (
     render,
     validate,
 )
-from xtml_grammar.backends import staged
+from xtml_grammar.backends.sampling import cursor
 
 TOOLS = [tool("it's", members(**{"a'b": STRING, "n": INTEGER}))]
 REQUEST = chat(tools=TOOLS)
@@ -43,7 +43,7 @@ class StagedJudge(Judge):
         self.engine, self.request, self.options = "staged", request, options
 
     def cursor(self):
-        return staged.Cursor(self.request, self.tokenizer, **self.options)
+        return cursor("staged", self.request, self.tokenizer, **self.options)
 
 
 def judge_on(engine, request, **options):

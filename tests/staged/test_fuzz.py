@@ -121,23 +121,19 @@ def test_masks_rollback_and_forks_agree_and_turns_are_valid(seed):
     try:
         sampler = Sampler(compile_request(request, tokenizer=tokenizer, **options), tokenizer)
     except RequestError as error:
-        pytest.skip(str(error))
+        assert "no " in error.reason and " fit" in error.reason
+        return
     for number in range(3):
         matcher = start(request, engine=engine_for(seed), **options)
         ids = sampler.walk(CheckedCursor(matcher, rng), number)
         problems = validate(ids, request, tokenizer=tokenizer, **checked_as(request, options))
         is_exact = all(found.effect != "admits_invalid" for found in matcher.relaxations)
-        assert not (is_exact and faults(problems)), tokenizer.decode(ids)
+        assert not (is_exact and problems), tokenizer.decode(ids)
 
 
 def checked_as(request, options):
     is_strict = all(entry["function"]["strict"] for entry in request["tools"])
     return options if is_strict else options | {"strict": False}
-
-
-def faults(problems):
-    """No grammar can bar a repeated undeclared key inside JSON."""
-    return [problem for problem in problems if problem.code != "repeated_key"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -147,7 +143,8 @@ def test_every_valid_turn_of_a_whole_grammar_is_admitted(seed):
     try:
         whole = Judge(request, ("xgrammar", "llguidance")[seed % 2], tokenizer, **options)
     except RequestError as error:
-        pytest.skip(str(error))
+        assert "no " in error.reason and " fit" in error.reason
+        return
     for ids in whole.samples(4):
         is_utf8 = "\ufffd" not in tokenizer.decode(ids)
         if is_utf8 and not validate(ids, request, tokenizer=tokenizer, **options):

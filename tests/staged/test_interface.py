@@ -1,8 +1,8 @@
 """The methods of xgrammar's matcher, and what laziness must not cost."""
 
+import copy
 import gc
 import logging
-import multiprocessing
 import subprocess
 import sys
 import tracemalloc
@@ -15,22 +15,18 @@ import torch
 
 from tests import turns
 from tests.data import generated_tokenizer
-from tests.staged.walking import admits, admits_call, encode, follows, inside, mask_of, start
+from tests.staged.walking import admits_call, encode, follows, inside, mask_of, start
 from tests.turns import FIND, INTEGER, STRING, TOOLS, call, chat, members, tool, turn
 from xtml_grammar import RequestError, SetupError, Tokenizer, clear_caches, compile_request
 from xtml_grammar.backends import staged
 from xtml_grammar.backends.llguidance import engine as on_llguidance
-from xtml_grammar.backends.staged import ahead, positions
+from xtml_grammar.backends.staged import memory
 
 REQUEST = chat(tools=TOOLS, tool_choice="required")
 TURN = turn(
     call("find", {"query": "the 日本", "limit": 12, "globs": ["a", "b"]}), call("now", index=2)
 )
 WORDS = (generated_tokenizer().vocab_size + 31) // 32
-
-
-def wait_for_the_worker():
-    ahead._worker.pool.submit(int).result()
 
 
 def masks_along(matcher, ids):
@@ -125,7 +121,7 @@ def test_only_what_is_called_is_compiled(caplog):
     tools = [tool(f"t{n}", members(a={"type": "integer", "maximum": n})) for n in range(4096)]
     staged.warm_up(generated_tokenizer())
     with caplog.at_level(logging.DEBUG, "xtml_grammar.staged"):
-        assert admits(chat(tools=tools), turn(call("t4000", {"a": 4000})))
+        assert follows(start(chat(tools=tools)), encode(turn(call("t4000", {"a": 4000}))))
     assert len(caplog.messages) == 2 and "t4000" in caplog.messages[0]
 
 
@@ -149,30 +145,46 @@ def test_faults_that_need_no_compiling_are_errors_at_the_start(tools):
     assert str(found.value) == str(expected.value)
 
 
-def test_a_tool_that_nothing_fits_ends_its_call_and_is_listed():
-    request = chat(tools=[tool("never", members(["a"], a=False)), *TOOLS])
+@pytest.mark.parametrize("others", [[], TOOLS])
+def test_a_tool_that_nothing_fits_fails_the_turn_rather_than_be_called(others):
+    never = members(["a"], a={"type": "integer", "minimum": 5, "maximum": 1})
+    request = chat(tools=[tool("never", never), *others], tool_choice="required")
     matcher = start(request)
     assert matcher.met_relaxations == []
-    assert follows(matcher, encode(turn(call("never"))))
-    (found,) = matcher.relaxations
-    assert (found.tool, found.effect) == ("never", "admits_invalid")
-    assert matcher.met_relaxations == [found]
-    assert not admits(request, turn(call("never", {"a": 1})))
-    with pytest.raises(RequestError, match="exactly"):
-        start(request, exact=True)
+    with pytest.raises(RequestError, match="no arguments fit 'never'"):
+        follows(matcher, encode(turn(call("never"))))
+    (found,) = matcher.met_relaxations
+    assert (found.tool, found.code) == ("never", "unsatisfiable")
+    assert found in matcher.relaxations
 
 
 @pytest.mark.parametrize("engine", [None, "llguidance"])
-def test_a_turn_goes_on_when_an_engine_gives_up_in_a_value(engine, monkeypatch):
+def test_a_leaf_stays_exact_when_an_engine_gives_up_on_it(engine, monkeypatch):
     staged.warm_up(generated_tokenizer(), engine=engine)
-    limits = on_llguidance._LIMITS | {"max_lexer_states": 150}
-    monkeypatch.setattr(on_llguidance, "_LIMITS", limits)
-    parameters = members(a={"type": "array", "items": {"type": "string", "maxLength": 777}})
-    matcher = start(turns.tool_request(parameters), engine=engine)
-    assert follows(matcher, encode(turn(call("f", {"a": ["x y " * 150]}))))
-    is_listed = any(found.effect == "admits_invalid" for found in matcher.met_relaxations)
-    assert admits_call(parameters, {"a": ["x y " * 200]}, engine=engine) == is_listed
-    assert is_listed == bool(engine)
+    monkeypatch.setattr(on_llguidance, "_LIMITS", on_llguidance._LIMITS | {"max_lexer_states": 20})
+    parameters = members(a={"type": "string", "pattern": "^(?:[a-z]+ ){60}$"})
+    assert admits_call(parameters, {"a": "the " * 60}, engine=engine)
+    assert not admits_call(parameters, {"a": "the " * 61}, engine=engine)
+    clear_caches()
+
+
+def test_copies_are_forks():
+    ids, matcher = encode(TURN), start(REQUEST)
+    masks = masks_along(start(REQUEST), ids)
+    for length, token in enumerate(ids):
+        for twin in (copy.copy(matcher), copy.deepcopy(matcher)):
+            assert twin.accept_token(token)
+            twin.rollback(length // 2 + 1)
+            assert mask_of(twin).tobytes() == masks[length - length // 2]
+        assert masks_along(matcher, [token]) == [masks[length]]
+
+
+def test_masks_are_the_same_when_little_is_remembered(monkeypatch):
+    ids = encode(TURN)
+    expected = masks_along(start(REQUEST), ids)
+    monkeypatch.setattr(memory, "CAPACITY", 5000)
+    clear_caches()
+    assert masks_along(start(REQUEST), ids) == expected
     clear_caches()
 
 
@@ -187,7 +199,7 @@ def test_masks_depend_on_no_cache_and_no_other_thread():
 
 
 @pytest.mark.parametrize("options", [{}, {"thinking_budget": 500_000}])
-def test_memory_stays_flat_through_long_reasoning(options):
+def test_long_reasoning_takes_one_pointer_a_token(options):
     tokenizer, matcher = generated_tokenizer(), start(chat(), **options)
     sentence = encode(["Let me think. "]) + [
         tokenizer.tokens.index(bytes([b])) for b in "한".encode()
@@ -197,7 +209,7 @@ def test_memory_stays_flat_through_long_reasoning(options):
     assert all(map(matcher.accept_token, ids))
     used = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert used < 200_000
+    assert used < 10 * len(ids)
     matcher.rollback(len(ids) - len(sentence) + 1)
     assert not matcher.accept_token(ids[0]) and matcher.accept_token(sentence[-1])
 
@@ -208,23 +220,8 @@ def test_a_discarded_tokenizer_is_freed():
     assert all(map(staged.matcher(REQUEST, tokenizer).accept_token, turns.ids(TURN, tokenizer)))
     alive = weakref.ref(tokenizer)
     del tokenizer
-    wait_for_the_worker()
     gc.collect()
     assert alive() is None
-
-
-def test_masks_are_the_same_when_values_are_compiled_ahead(monkeypatch, caplog):
-    ids = encode(TURN)
-    expected = masks_along(start(REQUEST), ids)
-    clear_caches()
-    monkeypatch.setattr(positions, "_SHORTEST_MODEL_STEP", 0)
-    matcher, found = start(REQUEST), []
-    with caplog.at_level(logging.DEBUG, "xtml_grammar.staged"):
-        for token in ids:
-            found += masks_along(matcher, [token])
-            wait_for_the_worker()  # as a slow model would
-    assert found == expected
-    assert {record.threadName[:4] for record in caplog.records} == {"xtml"}
 
 
 def test_one_turn_cannot_use_up_an_engines_limits_for_the_next(monkeypatch):
@@ -236,20 +233,6 @@ def test_one_turn_cannot_use_up_an_engines_limits_for_the_next(monkeypatch):
     assert admits_call(parameters, {"a": ["x"]}, engine="llguidance")
     assert not admits_call(parameters, {"a": ["x", 1]}, engine="llguidance")
     clear_caches()
-
-
-def test_a_forked_process_goes_on_compiling(monkeypatch):
-    monkeypatch.setattr(positions, "_SHORTEST_MODEL_STEP", 0)
-    clear_caches()
-    assert admits(REQUEST, TURN)
-    parameters = members(a={"type": "integer", "maximum": 4711})
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(not admits_call(parameters, {"a": 4711}))
-    )
-    child.start()
-    child.join(60)
-    child.kill()
-    assert child.exitcode == 0
 
 
 def test_llguidance_needs_no_torch():

@@ -162,9 +162,7 @@ def compile_schema(
         fault=document.fault,
         value_steps=steps + budget.spent,
         source=data,
-        style=Style(
-            settings.markers, settings.length_limit, settings.counts_raw_text, envelope, spelled
-        ),
+        style=Style(settings.markers, settings.length_limit, envelope, spelled),
         subschemas=document.size,
         value_work=budget.cached_work,
     )

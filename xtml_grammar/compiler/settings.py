@@ -13,7 +13,5 @@ class Settings(NamedTuple):
     length_limit: int
     # Whether the keys of an answer keep the order of its schema.
     orders_answers: bool = False
-    # The staged matcher counts a plain raw string itself, so `length_limit` does not apply to it.
-    counts_raw_text: bool = False
     # Set once a request has used up its steps: only the schema's outline is enforced.
     outline_only: bool = False

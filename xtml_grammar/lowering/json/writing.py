@@ -51,8 +51,6 @@ class Style(NamedTuple):
 
     markers: Markers
     length_limit: int = 0
-    # Whether `length_limit` spares raw text that has no pattern.
-    counts_raw_text: bool = False
     # The tags of a call's arguments. An answer needs none.
     envelope: ArgumentTags | None = None
     # Whether a constant may spell a marker, as ordinary ids.
@@ -177,8 +175,6 @@ class _JsonWriter:
             return ledger.mark(ir.Text(ir.ANY_TEXT, 0, None, encoding), sites)
         # The limit is on keywords. It spares a bound that a pattern's own count gave.
         length_limits = {o.role: style.length_limit for site in sites for o in site.origins}
-        if style.counts_raw_text and is_raw and string.language is ir.ANY_TEXT:
-            length_limits = {}
         text, losses = lower_string(string, encoding, length_limits, ledger.budget)
         ledger.lose(sites, *losses)
         return ledger.mark(text, sites)

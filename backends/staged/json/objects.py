@@ -1,0 +1,211 @@
+"""An object's members, or a call's arguments: in any order, the required ones once, none twice.
+
+A grammar needs a rule for each subset of the keys. Here the keys that are used are the bits of a
+number, so any width is exact. That an undeclared key comes only once is left to the vetoes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, override
+
+from xtml_grammar import ir
+
+from ..leaves.automaton import PLENTY
+from ..leaves.text import Text
+from ..states import BEFORE_KEY, CROWDED, IN_OTHER_KEY, OTHER_KEYS, Rule, States
+from ..vocabulary import Group, Part, Vocabulary
+from ..words import Branch, Spelling, Word
+from . import tries
+
+# In a scan, this says that a token may begin an undeclared key and be vetoed at once.
+MAY_REPEAT_KEY: Part = b""
+
+
+class Syntax(NamedTuple):
+    """How one kind of object is written."""
+
+    close: States
+    # Before the first member, and before each later one.
+    first: States
+    separator: States
+    # On both sides of a key's text. In a tag, the quotes belong to the ids around it.
+    quote: States
+    # A key's text as the vetoes read it, and its spellings up to the value's side of the quote.
+    key_text: Callable[[str], bytes]
+    spellings: Callable[[str], Iterable[Spelling]]
+    other_key: Callable[[ir.JsonObject, ir.Node], Text]
+    after_key: Callable[[ir.Node], States]
+
+
+class Region(NamedTuple):
+    """Undeclared keys of one language."""
+
+    number: int
+    start: Text
+    # How many of them there are, up to PLENTY.
+    room: int
+
+
+class ObjectShape:
+    def __init__(self, node: ir.JsonObject, syntax: Syntax, vocabulary: Vocabulary) -> None:
+        self.node = node
+        self.syntax = syntax
+        self._vocabulary = vocabulary
+        self._values: dict[int, States] = {}
+        self.keys: dict[str, int] = {}
+        self.regions: list[Region] = []
+        self.required = self.writable = 0
+        # Whether a declared key could leave a region's text with no way to go on.
+        self.is_crowded = False
+        for number, (key, value, is_required) in enumerate(node.properties):
+            self.required |= is_required << number
+            if isinstance(key, str):
+                self.keys[key] = number
+                self.writable |= (value is not ir.NOTHING) << number
+            else:
+                self._add_region(number, syntax.other_key(node, key))
+        self.declared = self.writable & ((1 << len(self.keys)) - 1)
+        self.least_room = min((region.room for region in self.regions), default=PLENTY)
+
+    def _add_region(self, number: int, start: Text) -> None:
+        room = start.endings()
+        if start.leaf.automaton.language is not ir.ANY_TEXT or start.most is not None:
+            ends = [end for key in self.keys if (end := start.after(key))]
+            self.is_crowded |= any(end.endings() < PLENTY for end in ends)
+            room -= sum(end.is_complete for end in ends) if room < PLENTY else 0
+        self.is_crowded |= not self._vocabulary.enclosed.isdisjoint(map(str.encode, self.keys))
+        if room:
+            self.regions.append(Region(number, start, room))
+            self.writable |= 1 << number
+
+    @cached_property
+    def branch(self) -> Branch:
+        spellings = self.syntax.spellings
+        words = ((n, word) for key, n in self.keys.items() for word in spellings(key))
+        return Branch(words, self._vocabulary, "key")
+
+    @cached_property
+    def declared_keys(self) -> tries.Trie | None:
+        found = None
+        for key in self.keys:
+            found = tries.with_word(found, self.syntax.key_text(key))
+        return found
+
+    def after_key(self, number: int) -> States:
+        if number not in self._values:
+            self._values[number] = self.syntax.after_key(self.node.properties[number].value)
+        return self._values[number]
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Members(Rule):
+    """Between members. Counts stop growing where no bound depends on them, so more states are equal."""
+
+    shape: ObjectShape
+    # The properties that can't come again, as bits.
+    used: int = 0
+    count: int = 0
+    others: int = 0
+    stage = "punctuation"
+
+    @property
+    @override
+    def flags(self) -> int:  # type: ignore[override]
+        shape = self.shape
+        if not shape.regions:
+            return 0
+        is_crowded = shape.is_crowded or self.others + 2 >= shape.least_room
+        return (self.others and OTHER_KEYS) | (is_crowded and CROWDED)
+
+    @override
+    def ways(self) -> Iterator[States]:
+        shape = self.shape
+        if not shape.required & ~self.used and self.count >= shape.node.least:
+            yield shape.syntax.close
+        if available := self._available():
+            yield (
+                *(shape.syntax.separator if self.count else shape.syntax.first),
+                Key(self, available),
+            )
+
+    def _available(self) -> int:
+        """The properties that may come next, as bits."""
+        shape, node = self.shape, self.shape.node
+        available, missing = shape.writable & ~self.used, shape.required & ~self.used
+        # The last places under a maximum belong to the required members.
+        if node.most is not None and self.count + missing.bit_count() >= node.most:
+            available = missing
+        if node.ordered:
+            if due := missing & shape.declared:
+                available &= 2 * (due & -due) - 1
+            # A member may be skipped only while enough are left to reach the minimum.
+            left = shape.declared & ~self.used
+            for _ in range(0 if shape.regions else node.least - self.count - 1):
+                last = 1 << left.bit_length() - 1
+                left, available = left ^ last, available & ~last
+        return available
+
+    def after(self, number: int) -> States:
+        """The value of a property, and then the members that are left."""
+        shape, node, others = self.shape, self.shape.node, self.others
+        used = self.used | (shape.declared | shape.required) & 1 << number
+        if node.ordered:
+            used |= shape.declared & (1 << number) - 1
+        if number >= len(shape.keys):
+            others = others + 1 if shape.least_room < PLENTY else 1
+        count = min(self.count + 1, node.most or node.least or 1)
+        return *shape.after_key(number), Members(shape, used, count, others)
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Key(Rule):
+    """Before a key, which must be one of the `available` properties."""
+
+    members: Members
+    available: int
+    stage = "key"
+
+    @property
+    @override
+    def flags(self) -> int:  # type: ignore[override]
+        shape = self.members.shape
+        # A key in a tag has no opening quote of its own, so the watch on it begins here.
+        is_watched = shape.regions and not shape.syntax.quote
+        return self.members.flags | BEFORE_KEY | (OTHER_KEYS if is_watched else 0)
+
+    @override
+    def ways(self) -> Iterator[States]:
+        members, available = self.members, self.available
+        shape = members.shape
+        if declared := available & shape.declared:
+            yield *shape.syntax.quote, Word(shape.branch, declared, members)
+        for number, start, _ in shape.regions:
+            if available >> number & 1:
+                yield *shape.syntax.quote, start, OtherKeyEnd(members, number)
+
+    @override
+    def scan(self, group: Group, allowed: list[Part]) -> Group | None:
+        if self.members.shape.regions and self.members.flags & CROWDED:
+            allowed.append(MAY_REPEAT_KEY)
+        return Rule.scan(self, group, allowed)
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class OtherKeyEnd(Rule):
+    """Below the text of an undeclared key."""
+
+    members: Members
+    number: int
+    stage = "key"
+
+    @property
+    @override
+    def flags(self) -> int:  # type: ignore[override]
+        return self.members.flags | OTHER_KEYS | IN_OTHER_KEY
+
+    @override
+    def ways(self) -> Iterator[States]:
+        yield *self.members.shape.syntax.quote, *self.members.after(self.number)

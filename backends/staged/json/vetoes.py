@@ -1,0 +1,225 @@
+"""What no grammar can say: that a key or an item may not come twice.
+
+A token is vetoed if it would finish a repeat, and also if only a repeat could follow it. With the
+items `1` to `3`, the array `[1, 2, 3` may not go on with a comma. To tell, a search tries to write
+on from the token until the key or item is novel, or has ended.
+
+A mask is that of the walk, less the vetoed tokens. Few tokens can be vetoed at all. They spell the
+way to an earlier key or scalar, so only those ways are followed through the vocabulary.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ..positions import NO_MOVES, Graph, Mask, Position
+from ..states import BEFORE_KEY, CROWDED, PRIVATE, WATCHED
+from ..vocabulary import Part
+from . import tries
+from .arrays import MAY_REPEAT_ITEM
+from .objects import MAY_REPEAT_KEY
+from .reader import BACKSLASH, BYTES, DELIMITERS, IN_TEXT, QUOTE, Mode, Reader
+
+_CLOSERS_FIRST = b'"]},'
+_BLANKS = b" \t\r\n"
+_VALUE_AFTER_COMMA = re.compile(rb'(?=,\s*("[^"]*"|\[\]|\{\}|true|false|null|[-\d.]+(?=[,\]\s])))')
+
+
+class Watched(Position):
+    """A position of the walk, with a reader that has followed the turn to it."""
+
+    __slots__ = ("reader",)
+
+    def __init__(self, reader: Reader) -> None:
+        inner, level = reader.position, reader.level
+        self.reader = reader
+        self.state, self.then, self.options = inner.state, inner.then, inner.options
+        self.flags = inner.flags
+        self.mask = None
+        is_unread = reader.mode is Mode.OUTSIDE or (
+            reader.mode is Mode.STRING and not (level.is_compared or reader.escape)
+        )
+        self.stays = inner.stays if is_unread else None
+        # Until a key leaves the declared ones, the reader holds nothing of this turn's own.
+        is_shared = not (level.seen or level.is_compared or inner.flags & PRIVATE)
+        is_shared = is_shared and (reader.taken or not reader.trail) and level.depth < 2
+        self.moves = {} if is_shared and not (level.parent and level.parent.seen) else NO_MOVES
+
+
+class Vetoes:
+    """Gives the moves and the masks of the walk, less what is vetoed."""
+
+    def __init__(self, graph: Graph, tag_quote: str) -> None:
+        self.graph = graph
+        self.vocabulary = vocabulary = graph.vocabulary
+        self._tag_quote = tag_quote.encode()[0]
+        # Tokens that may finish a key or item, and then a second one that equals it.
+        self._twins = [
+            token for token in vocabulary.closing.under(b"") if _has_twins(vocabulary.tokens[token])
+        ]
+
+    def advance(self, position: Position, text: bytes, token: int | None) -> Position | None:
+        """The position after a token, or after text that was written before the turn."""
+        if type(position) is Watched:
+            reader = position.reader.copy()
+        else:
+            after, passed = self.graph.read(position, text, token)
+            if after is None or not (passed | after.flags) & WATCHED:
+                return after
+            reader = Reader(self.graph, position, self._tag_quote)
+        if not reader.read(text, token):
+            return None
+        if not reader.position.flags & WATCHED:
+            return reader.position
+        return Watched(reader) if self._can_finish(reader) else None
+
+    def mask(self, position: Position) -> Mask:
+        graph, tokens = self.graph, self.vocabulary.tokens
+        if type(position) is Watched:
+            reader = position.reader
+            mask = reader.position.mask or self.mask(reader.position)
+            suspects, vetoed = self._suspects(reader, mask)
+        else:
+            allowed = graph.scan(position, self.vocabulary.whole)
+            mask = graph.mask_of(allowed)
+            if position.flags & WATCHED or all(allowed):
+                position.mask = None if position.flags & PRIVATE else mask
+                return mask
+            # A token may lead from here to a place with vetoes, and be vetoed there.
+            suspects, vetoed = _listed(allowed), []
+            if MAY_REPEAT_KEY not in allowed:
+                has_array = MAY_REPEAT_ITEM in allowed
+                suspects = [t for t in suspects if has_array and re.search(rb"\[.*,", tokens[t])]
+        vetoed += [t for t in suspects if mask.has(t) and not self.advance(position, tokens[t], t)]
+        position.mask = mask.without(vetoed) if vetoed else mask
+        return position.mask
+
+    # Whether a reader is stuck
+
+    def _may_be_stuck(self, reader: Reader) -> bool:
+        """Text that has a roomy scalar ahead of it is never stuck, and that covers most text."""
+        flags = reader.position.flags
+        is_tight = reader.is_tight or flags & CROWDED
+        if is_tight and (reader.taken or (flags & BEFORE_KEY and flags & WATCHED)):
+            return True
+        is_due = is_tight or reader.is_exposed
+        return bool(is_due) and reader.may_repeat_item
+
+    def _can_finish(self, start: Reader) -> bool:
+        if not self._may_be_stuck(start):
+            return True
+        pending, tried = [self._ways_on(start)], set()
+        while pending:
+            reader = next(pending[-1], None)
+            if reader is None:
+                pending.pop()
+            elif not self._may_be_stuck(reader):
+                return True
+            elif reader.mode is not Mode.AFTER_VALUE:
+                pending.append(self._ways_on(reader))
+            elif (place := (reader.position, *_digests(reader))) not in tried:
+                # Other orders and spellings of the same members lead here again.
+                tried.add(place)
+                pending.append(self._ways_on(reader))
+        return False
+
+    def _ways_on(self, reader: Reader) -> Iterator[Reader]:
+        """The reader after each byte or id that may come next, the most promising first."""
+        steps: Iterable[tuple[bytes, int | None]]
+        if reader.mode is Mode.OUTSIDE:
+            ids = _listed(self.graph.scan(reader.position, self.vocabulary.whole))
+            steps = [(self.vocabulary.tokens[token], token) for token in ids]
+        else:
+            skipped = b"" if reader.mode in IN_TEXT else _BLANKS
+            guides = self._guides(reader)
+            ranked = sorted(
+                (byte for byte in self._next_bytes(reader) if byte not in skipped),
+                key=lambda byte: (byte == BACKSLASH, byte in guides, byte not in _CLOSERS_FIRST),
+            )
+            steps = [(BYTES[byte], None) for byte in ranked]
+            if reader.mode is Mode.ATTRIBUTE:
+                ending = self.vocabulary.ids.get(BYTES[self._tag_quote], ())
+                steps = [*((BYTES[self._tag_quote], token) for token in ending), *steps]
+        for text, token in steps:
+            after = reader.copy()
+            if after.read(text, token):
+                yield after
+
+    def _next_bytes(self, reader: Reader) -> list[int]:
+        return _listed(self.graph.scan(reader.position, self.vocabulary.single_bytes))
+
+    @staticmethod
+    def _guides(reader: Reader) -> set[int]:
+        """The bytes after which the text may still become an earlier key or scalar."""
+        known = reader.scalars if reader.mode is Mode.BEFORE_VALUE else reader.known
+        ways = (*reader.taken, known) if known and reader.may_repeat_item else reader.taken
+        return {byte for trie in ways for byte in tries.next_bytes(trie)} - {tries.END}
+
+    # Which tokens are vetoed
+
+    def _suspects(self, start: Reader, mask: Mask) -> tuple[list[int], list[int]]:
+        """The tokens that have to be tried, and those that are known to be vetoed."""
+        vocabulary = self.vocabulary
+        suspects = [] if start.trail and start.trail[1] else self._twins.copy()
+        if start.mode is Mode.ATTRIBUTE:
+            suspects = [*vocabulary.ids.get(BYTES[self._tag_quote], ())]
+        elif start.mode is Mode.OUTSIDE:
+            is_crowded = start.is_crowded or start.position.flags & CROWDED
+            scanned = self.graph.scan(start.position, vocabulary.whole)
+            return _listed(scanned) if is_crowded or not all(scanned) else [], []
+        vetoed: list[int] = []
+        pending = [(start, b"")]
+        while pending:
+            reader, written = pending.pop()
+            is_crowded = reader.is_crowded or reader.position.flags & CROWDED
+            is_tight = is_crowded or reader.is_tight
+            if is_crowded and reader.mode in IN_TEXT and (written or reader is start):
+                # Whatever the rest of this string is, what follows it may be stuck.
+                closing = vocabulary.closing.under(written) if written else vocabulary.with_comma
+                suspects += closing if reader.mode is not Mode.ATTRIBUTE else ()
+            is_open = reader.mode in IN_TEXT and not is_tight
+            index = vocabulary.closing if is_open else vocabulary.everything
+            for byte in self._risky_bytes(reader, bool(is_crowded)):
+                text = written + BYTES[byte]
+                if not index.has(text) or not self.graph.step(reader.position, BYTES[byte], None):
+                    continue
+                after = reader.copy()
+                if not (after.read_byte(byte) and self._can_finish(after)):
+                    vetoed += vocabulary.everything.under(text)
+                elif after.position.flags & WATCHED and after.mode is not Mode.OUTSIDE:
+                    pending.append((after, text))
+        return list(dict.fromkeys(suspects)), vetoed
+
+    def _risky_bytes(self, reader: Reader, is_crowded: bool) -> Iterable[int]:
+        """The bytes after which a token may still be vetoed."""
+        mode = reader.mode
+        if mode in IN_TEXT:
+            if not (reader.taken or (reader.known and reader.may_repeat_item)):
+                return ()
+            if reader.escape:
+                return self._next_bytes(reader)
+            return self._guides(reader) | {QUOTE, BACKSLASH}
+        if is_crowded or self._may_be_stuck(reader):
+            guides = self._guides(reader)
+            return [b for b in self._next_bytes(reader) if b in guides or not BYTES[b].isdigit()]
+        return DELIMITERS if mode is Mode.BARE and reader.may_repeat_item else ()
+
+
+def _listed(allowed: list[Part]) -> list[int]:
+    return list({token: None for part in allowed if isinstance(part, tuple) for token in part})
+
+
+def _digests(reader: Reader) -> Iterator[tuple[int, int]]:
+    level = reader.level
+    while level.is_compared and level.parent:
+        yield level.key, level.digest
+        level = level.parent
+
+
+def _has_twins(text: bytes) -> bool:
+    for found in _VALUE_AFTER_COMMA.finditer(text):
+        before, value = text[: found.start()].rstrip(), found[1]
+        if before and (value.endswith(before) or before.endswith(value) or b":" in before):
+            return True
+    return False

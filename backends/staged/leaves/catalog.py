@@ -1,0 +1,173 @@
+"""The leaves of one vocabulary, by their language. Every schema with a leaf gets the same one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from xtml_grammar import charset, ir, limits
+from xtml_grammar.compiler.envelope import BLANK_TEXT, SOME_TEXT
+from xtml_grammar.compiler.target import Context
+from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.lowering.json.numbers import number_language
+from xtml_grammar.regular.automaton import machine_of
+from xtml_grammar.regular.barring import holding
+from xtml_grammar.regular.measure import measure
+from xtml_grammar.relaxation import ADMITS, Loss
+
+from ...engine import Engine
+from ..states import State
+from ..vocabulary import Vocabulary
+from . import alphabets
+from .alphabets import Alphabet
+from .grammars import CustomGrammar, EngineMasks
+from .text import Leaf, Text
+
+_LARGE_PATTERN = Loss("pattern", "needs too large an automaton", ADMITS, "too_many_states")
+_LONG_MINIMUM = Loss("minLength", "is too large beside the pattern", ADMITS, "too_many_states")
+_FREE = (ir.ANY_TEXT, SOME_TEXT.language, BLANK_TEXT.language)
+_LEAF_BYTES = 20_000
+# An expression with up to this many positions is followed without building its whole automaton.
+_SMALL_EXPRESSION = 1000
+# Some engines find all masks when they compile. With more positions, a step would wait too long.
+_QUICKLY_COMPILED = 40
+_NARROW_CLASS = 10
+
+
+class Leaves:
+    def __init__(self, context: Context, vocabulary: Vocabulary, engines: list[Engine]) -> None:
+        self.context = context
+        self.vocabulary = vocabulary
+        self.engines = engines
+        markers = tuple(context.format.markers)
+        raw_markers = () if context.spelled_markers else markers
+        self.raw = Alphabet(vocabulary, raw_markers)
+        self.attribute = alphabets.in_attribute(vocabulary, raw_markers, context.format)
+        self.json = alphabets.in_json(vocabulary, markers, is_free=True)
+        self._patterned_json = alphabets.in_json(vocabulary, markers, is_free=False)
+        self._between_values = alphabets.between_values(vocabulary)
+        # What is not enforced, by the node that asked for it.
+        self.losses: Any = WeakKeyDictionary()
+        self._known: dict[Hashable, Any] = {}
+        # Most tokens of a turn are in these, so they are never dropped.
+        self._lasting = {
+            (language, alphabet): Leaf(self._followed(language, alphabet, False), alphabet, "text")
+            for language, alphabet in (
+                *((language, self.raw) for language in _FREE),
+                (ir.ANY_TEXT, self.attribute),
+                (ir.ANY_TEXT, self.json),
+            )
+        }
+        self._plain_numbers = {
+            node: self.mark(self._spellings(node), "number")
+            for node in (ir.ANY_INTEGER, ir.ANY_NUMBER)
+        }
+
+    def lose(self, node: ir.Node, *losses: Loss) -> None:
+        if losses:
+            self.losses[node] = tuple(dict.fromkeys((*self.losses.get(node, ()), *losses)))
+
+    def mark(self, language: ir.Node, stage: str = "punctuation") -> Text:
+        """A fixed piece of JSON, such as a comma with its gap."""
+        return Leaf(language, self._between_values, stage).start
+
+    def number(self, node: ir.JsonNumber) -> Text:
+        found = self._plain_numbers.get(node) or self._known.get(node)
+        if found is None:
+            found = self._on_engine(self._spellings(node), self._between_values).start
+            self.vocabulary.memory.keep(self._known, node, found, _LEAF_BYTES)
+        return found
+
+    def _spellings(self, node: ir.JsonNumber) -> ir.Node:
+        language, losses = number_language(node, Budget(limits.MAX_SCHEMA_STEPS))
+        self.lose(node, *losses)
+        return language
+
+    def text(self, string: ir.JsonString | ir.Text, alphabet: Alphabet) -> Text:
+        """The state at the start of a string. What takes too many states is relaxed."""
+        language, least, most = string.language, string.least, string.most
+        try:
+            leaf = self._leaf(language, alphabet, bool(least) or most is not None)
+        except TooComplex:
+            self.lose(string, _LARGE_PATTERN)
+            leaf = self._leaf(ir.ANY_TEXT, alphabet, True)
+        try:
+            return leaf.bounded(least, most)
+        except TooComplex:
+            self.lose(string, _LONG_MINIMUM)
+            return leaf.bounded(0, most)
+
+    def _leaf(self, language: ir.Node, alphabet: Alphabet, is_bounded: bool) -> Leaf:
+        if found := self._lasting.get((language, alphabet)):
+            if language is ir.ANY_TEXT or not is_bounded:
+                return found
+        key = language, alphabet, is_bounded
+        found = self._known.get(key)
+        if found is None:
+            alphabet = self._patterned_json if alphabet is self.json else alphabet
+            found = self._on_engine(
+                self._followed(language, alphabet, is_bounded), alphabet, language
+            )
+            self.vocabulary.memory.keep(self._known, key, found, _LEAF_BYTES)
+        return found
+
+    def _followed(self, language: ir.Node, alphabet: Alphabet, is_bounded: bool) -> ir.Node:
+        """The language in a form that has no dead end: as it is if it can be, else as a Machine."""
+        facts, budget = measure(language), Budget(limits.MAX_AUTOMATON_STEPS)
+        if is_bounded or not facts or facts.size > _SMALL_EXPRESSION:
+            language = machine_of(language, budget)
+        markers = tuple(self.context.format.markers)
+        if alphabet.markers and not alphabet.ends and _may_force(language, markers):
+            unmarked = ir.intersection(language, ir.complement(holding(markers)))
+            language = machine_of(unmarked, budget)
+        if language is ir.NOTHING:
+            raise TooComplex
+        return language
+
+    def _on_engine(
+        self, language: ir.Node, alphabet: Alphabet, source: ir.Node | None = None
+    ) -> Leaf:
+        """`source` is the language as the schema wrote it, which an engine may read faster."""
+        language_facts = measure(source or language)
+        written = (
+            source
+            if source
+            and language_facts
+            and language_facts.size <= _SMALL_EXPRESSION
+            and not _may_force(source, tuple(self.context.format.markers))
+            else language
+        )
+        engines = [e for e in self.engines if not e.compiles_masks or _is_quick(written)]
+        masks = EngineMasks(written, engines, self.context, self.vocabulary)
+        return Leaf(
+            language, alphabet, f"value on {engines[0].name}" if engines else "value", masks
+        )
+
+    def custom(self, unit: ir.Unit) -> State:
+        if isinstance(unit.body, ir.Text):
+            return self.text(unit.body, self.raw)
+        found = self._known.get(unit)
+        if found is None:
+            free = self._lasting[ir.ANY_TEXT, self.raw].start
+            found = CustomGrammar(unit, self.engines, self.context, free, self.losses).start
+            self.vocabulary.memory.keep(self._known, unit, found, _LEAF_BYTES)
+        return found  # type: ignore[no-any-return]
+
+
+def _classes(language: ir.Node) -> list[charset.Charset]:
+    nodes = ir.walk(language)
+    letters = {letter for node in nodes if type(node) is ir.Literal for letter in node.text}
+    return [*(node.ranges for node in nodes if type(node) is ir.Chars), *map(charset.of, letters)]
+
+
+def _may_force(language: ir.Node, markers: tuple[str, ...]) -> bool:
+    """Whether raw text could be left no other way than to finish a marker, which it may not."""
+    narrow = (ranges for ranges in _classes(language) if charset.size(ranges) < _NARROW_CLASS)
+    return any(charset.contains(ranges, marker[-1]) for ranges in narrow for marker in markers)
+
+
+def _is_quick(language: ir.Node) -> bool:
+    facts = measure(language)
+    size = facts.size if facts else len(getattr(language, "states", ir.walk(language)))
+    return size <= _QUICKLY_COMPILED and sum(map(len, _classes(language))) <= _QUICKLY_COMPILED

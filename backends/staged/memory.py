@@ -1,0 +1,41 @@
+"""One bound for all that the walk remembers: positions, moves, masks, leaves and schemas.
+
+Each of these is an entry in some dict. A look-up is a plain `dict.get`, which is what makes a step
+cheap. Only storing goes through `Memory`, which drops the oldest entries when their sizes add up
+to its capacity. Any entry can be worked out again, so a mask never depends on what is kept.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from typing import Any
+
+CAPACITY = 64_000_000
+# A small entry and its place in the queue. Few small objects also keep the host's collections short.
+ENTRY_BYTES = 500
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._entries: deque[tuple[dict[Any, Any], Any, int]] = deque()
+        self._room = CAPACITY
+        self._lock = threading.Lock()
+
+    def keep[Key, Value](
+        self, table: dict[Key, Value], key: Key, value: Value, size: int = ENTRY_BYTES
+    ) -> Value:
+        """Store `value`, which takes about `size` bytes, and return it."""
+        table[key] = value
+        with self._lock:
+            self._entries.append((table, key, size))
+            self._room -= size
+            while self._room < 0 and len(self._entries) > 1:
+                old_table, old_key, old_size = self._entries.popleft()
+                old_table.pop(old_key, None)
+                self._room += old_size
+        return value
+
+    def charge(self, size: int) -> None:
+        """Something that is kept has grown. This brings its end, and that of all else, nearer."""
+        self.keep({}, None, None, size)

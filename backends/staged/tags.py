@@ -1,0 +1,195 @@
+"""From a turn's layout, and a tool's arguments, to states.
+
+No token spans a marker, and a tag has one tokenization. So a tag is a run of ids, and only the
+bodies between tags are text. The rest of an argument whose schema is a nullable integer is
+
+    " type=" (  "number" SEP <integer>  |  "null" SEP null  )  CLOSE "argument" SEP
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import override
+
+from xtml_grammar import ir
+from xtml_grammar.compiler.envelope import envelope_of
+from xtml_grammar.lowering.json.writing import by_type
+
+from .json import objects
+from .json.translation import Scope, other_key, syntaxes
+from .leaves.catalog import Leaves
+from .leaves.text import Leaf
+from .states import BUDGETED, HOLE, Loop, Rule, Run, State, States, series
+from .words import Branch, Spelling, Word
+
+
+@dataclass(slots=True, eq=False)
+class OneOf(Rule):
+    options: list[States]
+
+    @override
+    def ways(self) -> Iterable[States]:
+        return self.options
+
+
+def _one_of(options: list[States]) -> States:
+    return options[0] if len(options) == 1 else (OneOf(options),)
+
+
+@dataclass(slots=True, eq=False)
+class Budget(Rule):
+    """Below reasoning that the matcher cuts short after `tokens` tokens."""
+
+    tokens: int
+    flags = BUDGETED
+
+    @override
+    def ways(self) -> Iterable[States]:
+        return [()]
+
+
+@dataclass(slots=True, eq=False)
+class Hole(State):
+    """Where a tool's name begins. Requests with different tools share all positions up to here."""
+
+    after_name: States
+    flags = HOLE
+    stage = "tool name"
+
+
+class Tags:
+    def __init__(self, leaves: Leaves) -> None:
+        self.leaves = leaves
+        self.format, tokenizer = leaves.context.format, leaves.context.tokenizer
+        assert tokenizer
+        self.tokenizer = tokenizer
+        self.in_arguments, self.in_answers, self._answer_end = syntaxes(leaves)
+        self._known: dict[object, States] = {}
+        envelope = envelope_of(self.format)
+        self._index = Leaf(self.format.index.language, leaves.raw, "tag").start
+        self._argument_start = self.states(envelope.argument_start)
+        self._before_type = self.states(envelope.before_type)
+        self._types = {name: self.states(tag) for name, tag in envelope.types.items()}
+        self._argument_end = self.states(envelope.argument_end)
+
+    def states(self, node: ir.Node) -> States:
+        """Those of a layout, or of a whole schema."""
+        found = self._known.get(node)
+        if found is None:
+            found = self.leaves.vocabulary.memory.keep(self._known, node, self._translate(node))
+        return found
+
+    def _translate(self, node: ir.Node) -> States:
+        leaves = self.leaves
+        match node:
+            case ir.Segment(text):
+                return (Run(self.tokenizer.encode_segment(text)),) if text else ()
+            case ir.Control(spelling):
+                return (Run((self.tokenizer.control_tokens[spelling],)),)
+            case ir.Sequence(items):
+                return series(*(state for item in items for state in self.states(item)))
+            case ir.Choice(items):
+                return (_Later(self, items),)
+            case ir.Repeat(item, least, most):
+                return (Loop(self.states(item), least, most),)
+            case ir.Rule(_, body):
+                return self.states(body)
+            case ir.Lexeme():
+                return (self._index,)
+            case ir.Text():
+                return (leaves.text(node, leaves.raw),)
+            case ir.Budgeted(text, tokens):
+                return *self.states(text), Budget(tokens)
+            case ir.Callee(after_name):
+                return (Hole(self.states(after_name)),)
+            case ir.Unit(ir.JsonAnswer(value)):
+                return Scope(self.in_answers, node).value(value), *self._answer_end
+        assert isinstance(node, ir.Unit)
+        return _one_of([(objects.Members(shape),) for shape in self._arguments(node)])
+
+    def _arguments(self, unit: ir.Unit) -> list[objects.ObjectShape]:
+        roots = [way.object for way in ir.options(unit.body) if isinstance(way, ir.Arguments)]
+        # As in a whole grammar, a key or constant has one tokenization where nothing else may stand.
+        as_ids = len(roots) == 1 and all(type(p.key) is str for p in roots[0].properties)
+        syntax = objects.Syntax(
+            close=(),
+            first=self._argument_start,
+            separator=self._argument_start,
+            quote=(),
+            key_text=lambda key: self.format.escape(key).encode(),
+            spellings=lambda key: [self._spelling(self.format.escape(key), as_ids)],
+            other_key=partial(other_key, self.leaves, self.leaves.attribute),
+            after_key=partial(self._typed, Scope(self.in_arguments, unit), as_ids),
+        )
+        return [objects.ObjectShape(root, syntax, self.leaves.vocabulary) for root in roots]
+
+    def _spelling(self, text: str, as_ids: bool) -> Spelling:
+        return self.tokenizer.encode_segment(text) if as_ids else text.encode()
+
+    def _typed(self, scope: Scope, as_ids: bool, value: ir.Node) -> States:
+        """The rest of an argument after its key: the type attribute, tied to a value of that type."""
+        found = self._known.get((value, as_ids))
+        if found is None:
+            groups = {"string": [value]} if isinstance(value, ir.CustomText) else by_type(value)
+            bodies = [
+                (*self._types[name], *self._body(name, options, scope, as_ids))
+                for name, options in groups.items()
+            ]
+            found = series(*self._before_type, *_one_of(bodies), *self._argument_end)
+            self.leaves.vocabulary.memory.keep(self._known, (value, as_ids), found, 2000)
+        return found
+
+    def _body(self, type_name: str, options: list[ir.Node], scope: Scope, as_ids: bool) -> States:
+        if type_name != "string":
+            return (scope.value(ir.choice(*options)),)
+        leaves, constants = self.leaves, list[str]()
+        ways: list[States] = []
+        for option in options:
+            match option:
+                case ir.JsonEnum(texts):
+                    constants += texts
+                case ir.JsonString():
+                    ways.append((leaves.text(option, leaves.raw),))
+                case ir.CustomText(grammar):
+                    ways.append((leaves.custom(grammar),))
+        if constants:
+            words = [(0, self._spelling(text, as_ids and not ways)) for text in constants]
+            ways.append((Word(Branch(words, leaves.vocabulary, "constant")),))
+        return _one_of(ways)
+
+    def translate_all(self, unit: ir.Node) -> None:
+        """Translate each value of a schema now, which finds all that is lost of it."""
+        if not isinstance(unit, ir.Unit):
+            return
+        is_answer = isinstance(unit.body, ir.JsonAnswer)
+        for shape in () if is_answer else self._arguments(unit):
+            for number, member in enumerate(shape.node.properties):
+                if member.value is not ir.NOTHING:
+                    shape.after_key(number)
+        scope = Scope(self.in_answers if is_answer else self.in_arguments, unit)
+        for node in ir.walk(unit):
+            if _may_lose(node):
+                scope.value(node).ways()
+
+
+def _may_lose(node: ir.Node) -> bool:
+    match node:
+        case ir.JsonArray():
+            return node.unique or bool(node.contains)
+        case ir.JsonObject(properties):
+            return any(not isinstance(p.key, str) and p.key is not ir.ANY_TEXT for p in properties)
+    return isinstance(node, ir.JsonString | ir.JsonNumber)
+
+
+@dataclass(slots=True, eq=False)
+class _Later(Rule):
+    """A choice in the layout. Numbered calls nest deeply, so each is translated when it is reached."""
+
+    tags: Tags
+    options: tuple[ir.Node, ...]
+
+    @override
+    def ways(self) -> Iterator[States]:
+        return map(self.tags.states, self.options)
