@@ -17,9 +17,22 @@ from . import FLAGS
 _SELECTION = "vllm.entrypoints.launchers.frontend_selection"
 
 
-# Every launcher passes its whole command line through here, before it picks a front end.
+@hook("vllm.utils.argparse_utils.FlexibleArgumentParser.parse_args", on_trial=False)
+def _parse(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Every launcher comes here before it reads a request or picks a front end."""
+    parsed = original(*args, **kwargs)
+    _check(parsed)
+    return parsed
+
+
 @hook("vllm.engine.arg_utils.EngineArgs.from_cli_args", on_trial=False)
 def _launch(original: Any, cls: Any, args: Any) -> Any:
+    """A further front end's process gets its arguments parsed already."""
+    _check(args)
+    return original(cls, args)
+
+
+def _check(args: Any) -> None:
     flag = vars(args).get
     in_config = getattr(flag("structured_outputs_config"), "reasoning_parser", None)
     parsers = (flag("tool_call_parser"), flag("reasoning_parser") or in_config)
@@ -34,7 +47,6 @@ def _launch(original: Any, cls: Any, args: Any) -> Any:
     elif hasattr(selection := sys.modules.get(_SELECTION), "_FRONTEND_NEUTRAL_GENERAL_PLUGINS"):
         # Under `auto`, vLLM keeps to Python for any plugin that it does not know to be idle.
         vars(selection)["_FRONTEND_NEUTRAL_GENERAL_PLUGINS"] |= {("xtml-grammar", PARSER_NAME)}
-    return original(cls, args)
 
 
 def _refuse_other_front_ends(args: Any) -> None:

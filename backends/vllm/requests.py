@@ -12,8 +12,9 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
+from pydantic import BaseModel
 from vllm.entrypoints.openai.chat_completion.protocol import (
     ChatCompletionRequest,
     ChatCompletionToolsParam,
@@ -116,6 +117,11 @@ def _hook_validators() -> None:
             validators[name].func = partial(wrapper, validators[name].func)
         hooks.unreached.add(f"{_CHAT}.{name}")
     ChatCompletionRequest.model_rebuild(force=True)
+    # A model that holds a chat request, as those of the derender routes do, copied its validators.
+    for model in BaseModel.__subclasses__():
+        annotations = (field.annotation for field in model.model_fields.values())
+        if any(ChatCompletionRequest in get_args(annotation) for annotation in annotations):
+            model.model_rebuild(force=True)
 
 
 _hook_validators()

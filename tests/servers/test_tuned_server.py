@@ -9,7 +9,7 @@ import pytest
 
 from tests.data import generated_tokenizer
 from tests.servers.chat import USER, WEATHER
-from tests.servers.clients import APIS, Failure, Reply, both_ways, in_api, send
+from tests.servers.clients import APIS, Failure, Reply, both_ways, generated, in_api, send
 from tests.servers.conftest import INSTALLED
 from tests.servers.live import Server, documented_flags
 from tests.servers.turns import turn, weather_calls
@@ -94,9 +94,9 @@ def test_a_request_without_tools_has_a_grammar_too(tuned):
 
 def test_the_servers_strict_level_applies(tuned):
     lenient = WEATHER | {"function": WEATHER["function"] | {"strict": False}}
-    tuned.plan(turn(None, "", "Oslo").replace("city", "town"))
-    (_, arguments), *_ = send(tuned, "chat", {"tools": [lenient]}).calls
-    assert "city" in arguments
+    script = tuned.tokenizer.encode_marked(turn(None, "", "Oslo").partition("city")[0] + "town")
+    ids = generated(tuned, {"tools": [lenient], "max_tokens": len(script)}, script)
+    assert ids != script and 'tool="weather"' in tuned.tokenizer.decode(ids)
 
 
 def test_the_operators_profile_applies(tuned):

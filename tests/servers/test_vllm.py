@@ -76,8 +76,9 @@ def test_text_after_the_turn_is_kept_under_min_tokens(server):
 
 def test_a_completion_keeps_its_raw_stop_strings(server):
     server.plan(turn("Hm", "Hello"))
-    completion = openai_client(server).completions.create(model="k3", prompt="Hi", stop="think")
-    assert completion.choices[0].text.strip() == "Hm<|close|>"
+    body = {"model": "k3", "prompt": "Hi", "stop": "think"}
+    (choice,) = server.http.post("/v1/completions", json=body).json()["choices"]
+    assert choice["text"].strip() == "Hm<|close|>"
 
 
 def test_run_batch_answers_every_line(tmp_path):
