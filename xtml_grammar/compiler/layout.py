@@ -26,16 +26,11 @@ from xtml_grammar.format.definition import (
     REASONING,
     Channel,
 )
-from xtml_grammar.options import Options
 from xtml_grammar.relaxation import BLOCKS, Relaxation
-from xtml_grammar.request import Request
-from xtml_grammar.request.contract import Contract, Holds, Plan, ValueSpec
+from xtml_grammar.request.contract import Holds, Plan, ValueSpec
 
 # From the rest of a call's start tag, to a tool's name, that rest, and the tool's arguments.
 Callee = Callable[[ir.Node], ir.Node]
-
-
-TurnPlan = Plan
 
 
 class CompiledTurn(NamedTuple):
@@ -43,10 +38,6 @@ class CompiledTurn(NamedTuple):
     # Each schema with its tool's name, or with None for the answer.
     schemas: list[tuple[str | None, CompiledSchema]]
     notes: list[Relaxation]
-
-
-def plan_turn(request: Request, options: Options) -> Plan:
-    return Contract(request, options).plan
 
 
 def lay_out_turn(

@@ -87,8 +87,7 @@ class Contract:
     @cached_property
     def offered(self) -> Mapping[str, Tool]:
         """The tools that `tool_choice` allows."""
-        tools, names = self.request.tools, self.request.allowed_tools
-        return tools if names is None else {name: tools[name] for name in names}
+        return self.request.callable_tools
 
     def offers(self, name: str) -> bool:
         """Of a declared tool."""
