@@ -12,7 +12,7 @@ import pytest
 from tests.reports.traffic import as_csv
 from tests.turns import TOOLS, call, chat, text, turn
 from xtml_grammar import XtmlError, validate_log
-from xtml_grammar.reports import arrays, sources
+from xtml_grammar.reports import json_array, sources
 
 REQUEST = chat(tools=TOOLS)
 OUTPUTS = [turn(call("find", {"query": '"}], {é\\'})), turn(call("find")), turn(call("drop"))]
@@ -56,7 +56,7 @@ WRITERS = {
 @pytest.mark.parametrize("chunk", [7, 256_000])
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_form_gives_the_same_rates(name, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(json_array, "_CHUNK_BYTES", chunk)
     (path := tmp_path / name).write_bytes(WRITERS[name](RECORDS))
     report = validate_log(path)
     assert report.total.turns == (10, 30)
@@ -75,7 +75,7 @@ def test_an_array_is_cut_where_its_elements_end(tmp_path, monkeypatch):
         return {"id": items} if rng.random() < 0.8 else items
 
     for _ in range(200):
-        monkeypatch.setattr(arrays, "_CHUNK_BYTES", rng.choice([4, 9, 1000]))
+        monkeypatch.setattr(json_array, "_CHUNK_BYTES", rng.choice([4, 9, 1000]))
         elements = [value(3) for _ in range(rng.randrange(6))]
         written = json.dumps(elements, indent=rng.choice([None, 1]), ensure_ascii=False)
         (path := tmp_path / "log.json").write_text(written, "utf-8")

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +11,9 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import XtmlError
 from xtml_grammar.problem import printable
 from xtml_grammar.reports.sources import is_json, opened, read_rows
-from xtml_grammar.reports.sources import is_log as is_log
+from xtml_grammar.request.fields import is_too_deep
 
 VALID, INVALID, UNUSABLE = range(3)
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
 def read_text(path: str) -> str:
@@ -38,8 +35,7 @@ def _json_fault(error: ValueError) -> str:
         if error.msg == "Extra data":
             return f"{error}; name JSON Lines .jsonl, or pass --lines"
         # From 3.14 on, Python reads as deep as its stack allows, and then blames something else.
-        signs = Counter(_STRING.sub("", error.doc[: error.pos]))
-        if signs["["] + signs["{"] - signs["]"] - signs["}"] > sys.getrecursionlimit():
+        if is_too_deep(error.doc[: error.pos].encode()):
             return "nested too deeply"
     return str(error)
 

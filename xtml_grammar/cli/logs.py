@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Buffer, Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import IO
+from typing import IO, override
 
 from xtml_grammar.cli.files import INVALID, UNUSABLE, VALID, show, show_json, warn
 from xtml_grammar.errors import XtmlError
 from xtml_grammar.reports.rates import percent
 from xtml_grammar.reports.report import Report
-from xtml_grammar.reports.validation import Finding, Run
+from xtml_grammar.reports.validation import Finding, LogRun
 from xtml_grammar.validator.batch import BatchValidator
 
 
 def validate_logs(validator: BatchValidator, arguments: Namespace) -> int:
     sources = {path: path for path in arguments.outputs}
-    run = Run(sources, validator, arguments.requests, arguments.by, arguments.baseline)
+    run = LogRun(sources, validator, arguments.requests, arguments.by, arguments.baseline)
     report, shown = run.report, 0
     _check_paths(arguments)
     with ExitStack() as stack:
         # Both are opened first, so that a wrong path does not cost a whole run.
-        write_entry, write_page = (
-            stack.enter_context(_writer(path)) if path else None
+        entries, page = (
+            stack.enter_context(_create(path)) if path else None
             for path in (arguments.report, arguments.html)
         )
         results = run.results(arguments.jobs, arguments.show, bool(arguments.report))
@@ -36,11 +37,11 @@ def validate_logs(validator: BatchValidator, arguments: Namespace) -> int:
                     shown += finding.status != "unusable"
                     if finding.status == "unusable" or shown <= arguments.show:
                         _warn_of(finding)
-                    if write_entry:
-                        write_entry(_entry(finding))
+                    if entries:
+                        entries.write(_entry(finding))
                 advance(result.share, report.total.lines.total())
-        if write_page:
-            write_page(report.to_html())
+        if page:
+            page.write(report.to_html())
     if report.total.lines.total() and arguments.json:
         show_json(report.as_dict(), indent=2)
         if report.advice:
@@ -105,28 +106,20 @@ def _is_same_file(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-@contextmanager
-def _writer(path: str) -> Iterator[Callable[[str], None]]:
+class _NamedFile(io.FileIO):
     """A failed write does not say which file it was, so this adds the name."""
 
-    @contextmanager
-    def named() -> Iterator[None]:
+    @override
+    def write(self, data: Buffer, /) -> int:
         try:
-            yield
+            return super().write(data)
         except OSError as error:
-            error.filename = path
+            error.filename = self.name
             raise
 
-    def write(text: str) -> None:
-        with named():
-            file.write(text)
 
-    file: IO[str] = open(path, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
-    try:
-        yield write
-    finally:
-        with named():
-            file.close()
+def _create(path: str) -> IO[str]:
+    return io.TextIOWrapper(io.BufferedWriter(_NamedFile(path, "w")), "utf-8", "backslashreplace")
 
 
 @contextmanager

@@ -6,26 +6,17 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from typing import Any
 
-from xtml_grammar.cli.files import (
-    INVALID,
-    UNUSABLE,
-    VALID,
-    is_log,
-    read_json,
-    read_output,
-    show,
-    show_json,
-    warn,
-)
+from xtml_grammar.cli import files
+from xtml_grammar.cli.files import INVALID, UNUSABLE, VALID, show, show_json, warn
 from xtml_grammar.cli.flags import add_format_flags, add_option_flags, count, given_options
 from xtml_grammar.errors import SetupError, XtmlError
 from xtml_grammar.parser import Turn, parse_choices, parse_transcript
-from xtml_grammar.reports.logs import Logs
-from xtml_grammar.reports.sources import is_json
+from xtml_grammar.reports.logs import Logs, read_line
+from xtml_grammar.reports.sources import is_json, is_log
 from xtml_grammar.request import FailedRequest
 from xtml_grammar.validator.batch import BatchValidator, Verdict
 from xtml_grammar.validator.judgement import all_problems
-from xtml_grammar.validator.records import Record
+from xtml_grammar.validator.records import LogRecord
 from xtml_grammar.validator.rules import DEFAULTS
 
 _OUTPUT_HELP = "text; ids or a reply in a .json file; or a log; - is standard input"
@@ -77,7 +68,7 @@ def _validator(arguments: Namespace) -> BatchValidator:
             raise SetupError("--request", "takes one request here, since --requests has the batch")
         path, arguments.requests = None, path
     validator = BatchValidator(
-        read_json(path) if path else None,
+        files.read_json(path) if path else None,
         arguments.tokenizer,
         arguments.definition,
         arguments.profile,
@@ -94,8 +85,8 @@ def _is_log(path: str, arguments: Namespace) -> bool:
     return bool(arguments.lines or arguments.requests) or is_log(path, bool(arguments.output_field))
 
 
-def _only_record(path: str, validator: BatchValidator) -> Record:
-    return validator.loaded.reader.of_file(read_output(path), validator.loaded.request)
+def _only_record(path: str, validator: BatchValidator) -> LogRecord:
+    return validator.loaded.reader.of_file(files.read_output(path), validator.loaded.request)
 
 
 def run_parse(arguments: Namespace) -> int:
@@ -109,7 +100,7 @@ def run_parse(arguments: Namespace) -> int:
     for line in (line for batch in logs.batches() for line in batch.lines):
         ids: dict[str, Any] = {}
         try:
-            result, status = _parsed(line.read(reader, request, ids, []), validator)
+            result, status = _parsed(read_line(line, reader, request, ids, []), validator)
         except (XtmlError, RecursionError) as error:
             verdict = Verdict.of_error(error)
             if verdict.status == "skipped":
@@ -123,7 +114,7 @@ def run_parse(arguments: Namespace) -> int:
     return worst
 
 
-def _parsed(record: Record, validator: BatchValidator) -> tuple[dict[str, Any], int]:
+def _parsed(record: LogRecord, validator: BatchValidator) -> tuple[dict[str, Any], int]:
     def described(turn: Turn) -> dict[str, Any]:
         problems = [problem._asdict() for problem in turn.problems]
         return {"message": turn.message, "finish_reason": turn.finish_reason, "problems": problems}

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from xtml_grammar import jsontext
-from xtml_grammar.cli.files import VALID, convert_lines, is_log, read_json, show, show_json, warn
+from xtml_grammar.cli.files import VALID, convert_lines, read_json, show, show_json, warn
 from xtml_grammar.cli.flags import add_format_flags, add_option_flags, given_options
 from xtml_grammar.errors import RequestError, SetupError, XtmlError
 from xtml_grammar.format.definition import Format
@@ -15,18 +15,23 @@ from xtml_grammar.parser import parse_choices
 from xtml_grammar.renderer.prompt import TrainingRow
 from xtml_grammar.renderer.render import render
 from xtml_grammar.renderer.template import chat_template
+from xtml_grammar.reports.sources import is_log
 from xtml_grammar.request import Request, read_request
+from xtml_grammar.request.fields import read_value
 from xtml_grammar.tokenizer import Tokenizer
 from xtml_grammar.tokenizer.by_name import load
-from xtml_grammar.validator.conversation import decoded, judge_conversation, read_sample
-from xtml_grammar.validator.records import ID_FIELDS, OUTPUT_FIELDS, batch_request, read_record
+from xtml_grammar.validator.conversation import judge_conversation
+from xtml_grammar.validator.records import (
+    CONVERSATION_FIELDS,
+    ID_FIELDS,
+    OUTPUT_FIELDS,
+    batch_request,
+    read_record,
+)
+from xtml_grammar.validator.rules import DEFAULTS
 
-_CONVERSATION_FIELDS = ("messages", "input")
-# The options by which --mask refuses a turn, with their defaults.
-_CHECKS = {
-    name: getattr(Options.for_verdicts({}), name)
-    for name in ("strict", "undeclared_keys", "allow_empty_response", "response_beside_calls")
-}
+# The options by which --mask refuses a turn.
+_CHECKS = ("strict", "undeclared_keys", "allow_empty_response", "response_beside_calls")
 
 
 def declare_render(parser: ArgumentParser) -> None:
@@ -38,7 +43,7 @@ def declare_render(parser: ArgumentParser) -> None:
     add("--no-prefix", action="store_true", help="leave out the generation prefix")
     add("--lines", action="store_true", help="read JSON Lines, whatever the name")
     add_format_flags(parser)
-    add_option_flags(parser, _CHECKS)
+    add_option_flags(parser, {name: DEFAULTS[name] for name in _CHECKS})
 
 
 def run_render(arguments: Namespace) -> int:
@@ -91,11 +96,10 @@ def _request_of(
 ) -> Request:
     """A request, or that of a log's record. For training, the record's output is its last turn."""
     body = entry
-    if isinstance(entry, dict) and entry.keys().isdisjoint(_CONVERSATION_FIELDS):
-        body = batch_request(entry) or entry.get("request") or entry
-        body = decoded(body, "request")
-    request = (read_sample if for_training else read_request)(body, format)
-    if not isinstance(body, dict) or body.keys().isdisjoint(_CONVERSATION_FIELDS):
+    if isinstance(entry, dict) and entry.keys().isdisjoint(CONVERSATION_FIELDS):
+        body = read_value(batch_request(entry) or entry.get("request") or entry, "request")
+    request = read_request(body, format, sample=for_training)
+    if not isinstance(body, dict) or body.keys().isdisjoint(CONVERSATION_FIELDS):
         raise RequestError("messages", "is missing")
     if not for_training or body is entry or all(entry.get(f) is None for f in OUTPUT_FIELDS):
         return request

@@ -38,7 +38,7 @@ class Recovery:
     content: str = ""
     content_position: int = 0
     calls: list[Call] = field(default_factory=list)
-    # The faults inside calls. Others say nothing, since the provider has taken some tags away.
+    # Only the faults inside calls. A tag that is missing elsewhere may be the provider's doing.
     problems: list[Problem] = field(default_factory=list)
     # Where the first marker outside quotes stands.
     leak_position: int | None = None
@@ -53,7 +53,10 @@ class _Run(NamedTuple):
 
 
 def recover(text: str, own_field: str, format: Format, may_hold_reasoning: bool) -> Recovery:
-    """`own_field` is the field in which the provider gave the text."""
+    """`own_field` is the field in which the provider gave the text.
+
+    The seam is the run of tags that ends the reasoning and opens the response.
+    """
     found = Recovery()
     runs, block_start = _scan(text, format, found)
     start, end = 0, block_start
@@ -68,7 +71,7 @@ def recover(text: str, own_field: str, format: Format, may_hold_reasoning: bool)
     seams = (run for run in runs if seam_tags.intersection(run.tags) and not _is_word(run, text))
     seam = next(seams, None)
     if seam and own_field == CONTENT:
-        # Text before it becomes reasoning, and a stray last tag must not empty the answer.
+        # The text before a seam becomes reasoning, so a stray last tag must not count as one.
         is_complete = seam_tags.issubset(seam.tags)
         is_followed = seam.end < end or bool(found.calls)
         is_seam = (any if may_hold_reasoning else all)((is_complete, is_followed))

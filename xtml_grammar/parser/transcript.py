@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from xtml_grammar.errors import brief
 from xtml_grammar.format.definition import CONTENT, REASONING, Element, Format, Message
@@ -22,9 +22,7 @@ from xtml_grammar.parser.problems import Problems, Source
 from xtml_grammar.parser.result import Turn, turn_of
 from xtml_grammar.parser.scanner import Scanner
 from xtml_grammar.problem import Problem
-
-if TYPE_CHECKING:
-    from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.tokenizer import Tokenizer
 
 
 class TurnInContext(NamedTuple):
@@ -54,14 +52,13 @@ def parse_transcript(
     lexer = Lexer(format, tokenizer)
     pieces = lexer.split(transcript)
     pieces[-1] += lexer.held + lexer.flush_bytes()
-    reader = _Reader(format)
+    reader = _TranscriptReader(format)
     for message in _split_messages(pieces, format.markers.end):
         reader.read(message)
     request = {"messages": reader.messages, "thinking": {"type": "disabled"}} | reader.settings
     request |= reader.fresh_options or reader.last_options
-    return Transcript(
-        request, Problems(reader.problems, Source(pieces, format, None)), reader.turns
-    )
+    problems = Problems(reader.problems, Source(pieces, format, None))
+    return Transcript(request, problems, reader.turns)
 
 
 def _split_messages(pieces: list[str], end: str) -> Iterator[list[str]]:
@@ -78,7 +75,7 @@ def _moved(problem: Problem, distance: int) -> Problem:
     return problem._replace(position=problem.position + distance)
 
 
-class _Reader:
+class _TranscriptReader:
     def __init__(self, format: Format) -> None:
         self.format = format
         self.messages: list[dict[str, Any]] = []
@@ -195,17 +192,15 @@ class _Reader:
 
     def option(self, kind: str | None, body: str) -> None:
         for name, (own_kind, before, after) in self.format.profile.options.items():
-            fits = (
-                kind == own_kind and body.startswith(before) and body[len(before) :].endswith(after)
-            )
+            rest = body[len(before) :]
+            fits = kind == own_kind and body.startswith(before) and rest.endswith(after)
             try:
-                if fits and self.apply(name, body[len(before) : len(body) - len(after)]):
+                if fits and self.apply(name, rest.removesuffix(after)):
                     return
             except (ValueError, RecursionError):
                 break
-        self.report(
-            "unknown_option", f"the {brief(kind)} message has other wording", "the profile's"
-        )
+        said = f"the {brief(kind)} message has other wording"
+        self.report("unknown_option", said, "the profile's")
         self.messages.append({"role": "system", CONTENT: body})
 
     def apply(self, name: str, filling: str) -> bool:

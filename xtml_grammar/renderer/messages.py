@@ -10,13 +10,18 @@ from typing import Any
 from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.body import Body
-from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Channel, Element, Format
-from xtml_grammar.format.definition import Message as MessageElement
+from xtml_grammar.format.definition import (
+    CALLS,
+    CONTENT,
+    REASONING,
+    Channel,
+    Element,
+    Format,
+    Message,
+)
 from xtml_grammar.renderer.prompt import Prompt, PromptPiece
 from xtml_grammar.request import PastCall, Request, content_parts, past_calls, split_arguments
-from xtml_grammar.request.parts import check_no_reasoning
-
-Message = Mapping[str, Any]
+from xtml_grammar.request.parts import refuse_encrypted_reasoning
 
 
 @bounded(4096)
@@ -54,7 +59,7 @@ class PromptWriter:
         self.turn = 0
         self.calls: list[PastCall] = []
         self.results = 0
-        # The names of the calls of earlier messages by their ids, and how far these are read.
+        # The tools that earlier messages called, by call id, for the messages before `earlier_end`.
         self.earlier_names: dict[str, str] = {}
         self.earlier_end = 0
 
@@ -102,7 +107,7 @@ class PromptWriter:
             raise RequestError(self.place(position, "name"), reason)
         self.plain(element, position, name=name)
 
-    def plain(self, element: MessageElement, position: int, **holes: str | None) -> None:
+    def plain(self, element: Message, position: int, **holes: str | None) -> None:
         if self.messages[position].get(CALLS):
             raise RequestError(self.place(position, CALLS), "only an assistant makes calls")
         body = self.text(self.messages[position], CONTENT, position, False)
@@ -112,7 +117,9 @@ class PromptWriter:
         self.pieces += body
         self.pieces += _end_tag(self.format, element, False, True)
 
-    def text(self, message: Message, field: str, position: int, trained: bool) -> list[PromptPiece]:
+    def text(
+        self, message: Mapping[str, Any], field: str, position: int, trained: bool
+    ) -> list[PromptPiece]:
         if (content := message.get(field)) and type(content) is str:
             return [PromptPiece(content, "text", trained)]
         pieces = []
@@ -122,13 +129,11 @@ class PromptWriter:
             elif part is None:
                 self.images += 1
                 if self.image_prompts is None:
-                    pieces.append(
-                        PromptPiece(self.format.profile.image_placeholder, "text", trained)
-                    )
+                    placeholder = self.format.profile.image_placeholder
+                    pieces.append(PromptPiece(placeholder, "text", trained))
                 elif self.images <= len(self.image_prompts):
-                    pieces.append(
-                        PromptPiece(self.image_prompts[self.images - 1], "image", trained)
-                    )
+                    image = self.image_prompts[self.images - 1]
+                    pieces.append(PromptPiece(image, "image", trained))
         return pieces
 
     def name(self, position: int, field: str) -> str | None:
@@ -158,7 +163,7 @@ class PromptWriter:
             else:
                 body = self.text(message, channel.field, position, trained)
                 if not body and channel.field == REASONING:
-                    check_no_reasoning(message, self.place(position))
+                    refuse_encrypted_reasoning(message, self.place(position))
                 if not body and not self.writes_empty(channel, stop_in):
                     continue
                 if not channel.body.is_anything:

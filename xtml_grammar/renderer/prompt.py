@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from xtml_grammar import jsontext
 from xtml_grammar.caching import bounded, owned
 from xtml_grammar.format.definition import Format
-from xtml_grammar.tokenizer import read_tokenizer
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 
 class PromptPiece(NamedTuple):
     text: str
-    # Only a "marker" becomes a control token, and those that a caller's "image" prompt spells.
+    # A "marker" is a control token, and an "image" prompt may spell some. The rest is plain text.
     kind: Literal["marker", "tag", "option", "text", "image"]
     # Whether training counts its loss.
     is_assistant: bool = False
@@ -61,9 +57,8 @@ class Prompt:
         first = self.last_turn if last_turn_only else 0
         for position, piece_ids in enumerate(self._encode(tokenizer)):
             ids += piece_ids
-            mask += [int(self.segments[position].is_assistant and position >= first)] * len(
-                piece_ids
-            )
+            is_trained = self.segments[position].is_assistant and position >= first
+            mask += [int(is_trained)] * len(piece_ids)
         return {"input_ids": ids, "assistant_masks": mask}
 
     def _encode(self, tokenizer: Tokenizer) -> list[Sequence[int]]:

@@ -7,7 +7,7 @@ its turn are rendered, and their ids are appended.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xtml_grammar.errors import RequestError, SetupError
@@ -36,7 +36,7 @@ def extend_ids(
     only names the results after it. The mask is 1 on sampled ids; `mask` is that of `prompt_ids`,
     from the step before. `image_prompts` are for the images in the new messages.
     """
-    checked = read_request(with_result_ids(request), format).finished()
+    checked = read_request(request, format, sample=True).finished()
     tokenizer = read_tokenizer(tokenizer, checked.format)
     turn = last_assistant(checked)
     if turn is None:
@@ -59,20 +59,6 @@ def extend_ids(
     }
 
 
-def with_result_ids(request: Any) -> Any:
-    """Trainers write a tool's result without an id. With a blank one, its position names it."""
-    messages = request.get("messages") if isinstance(request, Mapping) else None
-    if not isinstance(messages, list | tuple):
-        return request
-    return {**request, "messages": [_with_result_id(message) for message in messages]}
-
-
-def _with_result_id(message: Any) -> Any:
-    is_result = isinstance(message, Mapping) and message.get("role") == "tool"
-    lacks_id = is_result and message.get("tool_call_id") is None
-    return {**message, "tool_call_id": ""} if lacks_id else message
-
-
 def _whole_turn(
     ids: list[int], tokenizer: Tokenizer, format: Format
 ) -> tuple[list[int], list[int]]:
@@ -81,9 +67,8 @@ def _whole_turn(
     if stop in ids:
         length = ids.index(stop) + 1
         if len(set(ids[length:])) > 1:
-            raise SetupError(
-                "sampled_ids", f"must be one turn, but go on after {format.markers.end}"
-            )
+            reason = f"must be one turn, but go on after {format.markers.end}"
+            raise SetupError("sampled_ids", reason)
         return ids[:length], []
     if ids[-1:] == [sep] and close in ids:
         last_tag = ids[len(ids) - 1 - ids[::-1].index(close) :]

@@ -14,41 +14,35 @@ import msgspec
 
 from xtml_grammar import jsontext
 from xtml_grammar.errors import SetupError, XtmlError, brief
-from xtml_grammar.reports.sources import Row, read_rows
+from xtml_grammar.reports.sources import Line, read_rows
 from xtml_grammar.validator.batch import plain_cell
 from xtml_grammar.validator.paths import decoded
-from xtml_grammar.validator.records import ID_FIELDS, Record, RecordReader, batch_request
+from xtml_grammar.validator.records import ID_FIELDS, LogRecord, RecordReader, batch_request
 
 _BATCH_BYTES, _BATCH_ROWS = 2_000_000, 2000
 
 
-class Line(msgspec.Struct):
-    number: int
-    entry: Any
-    # Its line of a batch's input file, or why it has none.
-    joined: bytes | XtmlError | None = None
-
-    def read(
-        self, reader: RecordReader, request: Any, place: dict[str, Any], holders: list[Any]
-    ) -> Record:
-        """Even if it fails, it adds the record's ids to `place`, and its objects to `holders`."""
-        holders.append(fields := reader.fields(self.entry))
-        for name in ID_FIELDS:
-            if (value := fields.get(name)) is not None:
-                place[name] = value if type(value) is str else _shallow(value)
-        if isinstance(self.joined, XtmlError):
-            raise self.joined
-        if self.joined:
-            holders.append(asked := reader.fields(self.joined))
-            request = decoded(batch_request(asked))
-        holders.append(fields.get("request") or request)
-        record = reader.record(fields, request)
-        holders += (record.request, record.output)
-        return record
+def read_line(
+    line: Line, reader: RecordReader, request: Any, place: dict[str, Any], holders: list[Any]
+) -> LogRecord:
+    """Even if it fails, it adds the ids to `place`, and to `holders` where to look for a group."""
+    holders.append(fields := reader.fields(line.entry))
+    for name in ID_FIELDS:
+        if (value := fields.get(name)) is not None:
+            place[name] = value if type(value) is str else _shallow(value)
+    if line.joined:
+        if isinstance(line.joined, XtmlError):
+            raise line.joined
+        holders.append(asked := reader.fields(line.joined))
+        request = decoded(batch_request(asked))
+    holders.append(fields.get("request") or request)
+    record = reader.record(fields, request)
+    holders += (record.request, record.output)
+    return record
 
 
 def _shallow(value: Any) -> Any:
-    """An id is written into reports, which one that is nested deeply enough would end."""
+    """A deeply nested id is abridged, or writing it into a report would overflow the stack."""
     if isinstance(value, (list, dict)) and re.search(r"[\[{]\.\.\.", text := reprlib.repr(value)):
         return text
     return value
@@ -83,32 +77,33 @@ class Logs:
                 inputs = _BatchInput(self._requests, copy)
             for done, (name, source) in enumerate(self.sources.items()):
                 lines, size = [], 0
-                for row in self._rows(name, source):
-                    joined = inputs.find(row.entry) if inputs else None
-                    size += row.size + (len(joined) if isinstance(joined, bytes) else 0)
-                    lines.append(Line(row.number, row.entry, joined))
+                for line in self._lines(name, source):
+                    size += line.size
+                    if inputs:
+                        line.joined = inputs.find(line.entry)
+                        size += len(line.joined) if isinstance(line.joined, bytes) else 0
+                    lines.append(line)
                     if size >= _BATCH_BYTES or len(lines) == _BATCH_ROWS:
-                        yield Batch(name, lines, (done + row.share) / len(self.sources))
+                        yield Batch(name, lines, (done + line.share) / len(self.sources))
                         lines, size = [], 0
                 if lines:
                     yield Batch(name, lines, (done + 1) / len(self.sources))
                 if inputs:
                     self.unanswered[name] = inputs.take_unanswered()
 
-    def _rows(self, name: str, source: Any) -> Iterator[Row]:
+    def _lines(self, name: str, source: Any) -> Iterator[Line]:
         is_path = isinstance(source, str | os.PathLike)
         rows = read_rows(os.fspath(source), self._reader.needed) if is_path else _given(source)
-        row = None
         try:
-            for row in rows:
-                yield row
-            if row is None:
+            if (first := next(rows, None)) is None:
                 raise XtmlError(name, "has no lines")
+            yield first
+            yield from rows
         except XtmlError as error:
             self.read_error = self.read_error or error
 
 
-def _given(records: Any) -> Iterator[Row]:
+def _given(records: Any) -> Iterator[Line]:
     if hasattr(records, "to_batches"):
         records = (row for batch in records.to_batches() for row in batch.to_pylist())
     elif hasattr(records, "itertuples"):
@@ -118,7 +113,7 @@ def _given(records: Any) -> Iterator[Row]:
         raise SetupError("log", f"must be a path or records, not {brief(records)}")
     for number, entry in enumerate(records, 1):
         if not isinstance(entry, str | bytes) or entry.strip():
-            yield Row(number, entry, 0, 0.0)
+            yield Line(number, entry)
 
 
 class _BatchInput:

@@ -10,13 +10,14 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from xtml_grammar.reports.rates import Rate, rate_text
-from xtml_grammar.reports.summary import MEASURES, PAIRS_NOTE, REAL, Summary, pairs_table
+from xtml_grammar.reports.summary import METRICS, PAIRS_NOTE, REAL, Summary, pairs_table
 from xtml_grammar.reports.tally import Example, Tally
 from xtml_grammar.study.markup import Html, element, page, table
 
 _MOST_GROUPS, _COLOURS = 24, 6
 _FIRST_TOOL_BARS, _MOST_TOOLS, _MOST_EXAMPLES = 18, 200, 4
 _MARKER = re.compile(r"(<\|\w+\|>)")
+_CAUSES_NOTE = "Each invalid turn counts once, under its first cause, as a share of all turns."
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -56,9 +57,7 @@ def _sections(report: Summary) -> Iterator[Html]:
         yield _note(f"The charts below show the first {len(groups)} of {len(report.compared):,}.")
     if report.causes:
         yield element("h2", "Why turns are invalid")
-        yield _note(
-            "Each invalid turn counts once, under its first cause, as a share of all turns."
-        )
+        yield _note(_CAUSES_NOTE)
         rows = [
             (code, [_Bar(n, group, t.cause(code)) for n, (group, t) in enumerate(groups.items())])
             for code in report.causes
@@ -97,12 +96,12 @@ def _overview(report: Summary) -> Iterator[Html]:
         yield element("div", element("h3", heading), element("ul", *items), kind="conclusion")
     groups = list(enumerate(report.compared.items()))
     if not report.groups:
-        figures = (_figure(m.title, m.rate(report.total)) for m in MEASURES.values())
+        figures = (_figure(m.title, m.rate(report.total)) for m in METRICS.values())
         yield element("div", *figures, kind="figures")
     else:
         rows = [
-            (measure.title, [_Bar(n, name, measure.rate(tally)) for n, (name, tally) in groups])
-            for measure in MEASURES.values()
+            (metric.title, [_Bar(n, name, metric.rate(tally)) for n, (name, tally) in groups])
+            for metric in METRICS.values()
         ]
         yield element("h2", "Rates")
         yield _chart(report, "share of", "count", rows)

@@ -9,7 +9,8 @@ same in every group, whatever the order of the log.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from hashlib import sha1
 from typing import Any, NamedTuple
 
@@ -32,23 +33,22 @@ def outcome(judgements: Sequence[Judgement]) -> int:
     return VALID * (not judgements[0].problems) + CALLED * bool(judgements[0].calls)
 
 
-class RequestHasher:
-    """Hashes what a request asks, without its model and its sampling. It serves one batch."""
+def request_hasher() -> Callable[[Request, str], int]:
+    """Hashes what a request asks, without its model and its sampling. Make one for each batch."""
+    # Tools repeat from record to record, and are most of a request's bytes.
+    digest_json = cache(lambda data: _digest(msgspec.json.decode(data)))
 
-    def __init__(self) -> None:
-        self._tools: dict[bytes, bytes] = {}
-
-    def __call__(self, request: Request, name: Any = None) -> int:
-        digest = sha1(usedforsecurity=False)
-        for tools in request.tool_lists.values():
-            if (known := self._tools.get(tools.declarations)) is None:
-                text = _sorted(msgspec.json.decode(tools.declarations))
-                known = self._tools[tools.declarations] = sha1(text, usedforsecurity=False).digest()
-            digest.update(known)
-        answer = request.answer and request.answer.schema
+    def request_hash(request: Request, name: str) -> int:
+        tools = [digest_json(found.declarations) for found in request.tool_lists.values()]
+        answer = request.answer and request.answer.schema and digest_json(request.answer.schema)
         asked = (name, request.conversation.messages, request.tool_choice, request.named_tool)
-        digest.update(_sorted((asked, answer and msgspec.json.decode(answer))))
-        return int.from_bytes(digest.digest()[:8])
+        return int.from_bytes(_digest((asked, tools, answer)))
+
+    return request_hash
+
+
+def _digest(value: Any) -> bytes:
+    return sha1(_sorted(value), usedforsecurity=False).digest()[:8]
 
 
 class Pairing(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 from xtml_grammar.reports.pairs import VALID, Pairing
 from xtml_grammar.reports.rates import Rate
-from xtml_grammar.reports.summary import MEASURES, Summary
+from xtml_grammar.reports.summary import METRICS, Summary
 from xtml_grammar.reports.tally import Tally
 
 
@@ -34,9 +34,9 @@ class Report(Summary):
     def rows(self) -> list[dict[str, Any]]:
         """One flat row for each rate in each group, for a data frame."""
         return [
-            {"group": group, "measure": measure, "name": name, **rate.as_dict()}
+            {"group": group, "measure": metric, "name": name, **rate.as_dict()}
             for group, tally in self.compared.items()
-            for measure, name, rate in self._rates(tally)
+            for metric, name, rate in self._rates(tally)
         ]
 
     def to_html(self) -> str:
@@ -59,7 +59,7 @@ class Report(Summary):
         return f"<Report of {self.summary}>"
 
     def _rates(self, tally: Tally) -> Iterator[tuple[str, str | None, Rate]]:
-        yield from ((key, None, measure.rate(tally)) for key, measure in MEASURES.items())
+        yield from ((key, None, metric.rate(tally)) for key, metric in METRICS.items())
         yield from (("cause", code, tally.cause(code)) for code in self.causes)
         yield from (("tool", name, tally.tool(name)) for name in self.tools if name in tally.tools)
 
@@ -71,7 +71,7 @@ class Report(Summary):
         return {
             "lines": tally.lines.total(),
             **tally.lines,
-            **{key: measure.rate(tally).as_dict() for key, measure in MEASURES.items()},
+            **{key: metric.rate(tally).as_dict() for key, metric in METRICS.items()},
             "causes": {code: tally.cause(code).as_dict() for code in self.causes},
             "tools": {name: tool(name, tally.tools[name]) for name in sorted(tally.tools)},
             "by_problem": dict(tally.by_problem.most_common()),
@@ -80,7 +80,7 @@ class Report(Summary):
 
 
 def _pairing_data(pairing: Pairing) -> dict[str, Any]:
-    differences = {key: pairing.difference(m.flag) for key, m in MEASURES.items() if m.flag}
+    differences = {key: pairing.difference(m.flag) for key, m in METRICS.items() if m.flag}
     return {
         "requests": pairing.counts.total(),
         "both_answered": sum(pairing.cells(VALID)),

@@ -19,7 +19,8 @@ import msgspec
 from xtml_grammar import jsontext
 from xtml_grammar.errors import XtmlError, brief, require
 from xtml_grammar.limits import MAX_LINE_BYTES
-from xtml_grammar.reports.arrays import ArrayReader
+from xtml_grammar.reports.json_array import ArrayReader
+from xtml_grammar.request.apis import APIS
 
 _BOM = b"\xef\xbb\xbf"
 _LINE_SUFFIXES, _CSV_SUFFIXES = (".jsonl", ".ndjson"), (".csv", ".tsv")
@@ -41,14 +42,18 @@ _PART_FIELDS = frozenset({"type", "name", "function", "role", "finish_reason"})
 type Needed = Callable[[list[str]], list[str]]
 
 
-class Row(msgspec.Struct):
-    # The line, or the place in an array or a table, from 1.
+class Line(msgspec.Struct):
+    """One record of a log, as it is stored."""
+
+    # Its line, or its place in an array or a table, from 1.
     number: int
     # JSON text, a table's row, or why the row can't be read.
     entry: bytes | dict[str, Any] | XtmlError
-    # About its bytes, and the share of the file that is read.
-    size: int
-    share: float
+    # Roughly its size in bytes, and the share of the file that is read with it.
+    size: int = 0
+    share: float = 0.0
+    # Its request in a batch's input file, or why it has none there.
+    joined: bytes | XtmlError | None = None
 
     def as_text(self) -> bytes:
         """The row as JSON."""
@@ -80,19 +85,13 @@ def is_log(path: str, has_own_fields: bool = False) -> bool:
         return first is None
     if _RECORD_FIELDS.isdisjoint(first):
         return _PART_FIELDS.isdisjoint(first)
-    return not _is_chunk(first)
-
-
-def _is_chunk(first: dict[str, Any]) -> bool:
-    """The chunks of one stream have the fields of replies, but are one output."""
-    choices = first.get("choices")
-    if isinstance(choices, list) and all(isinstance(c, dict) and "delta" in c for c in choices):
-        return True
-    return str(first.get("type")).startswith("response.")
+    # The chunks of one stream have the fields of replies, but are one output.
+    return first.get("choices") != [] and not any(api.is_chunk(first) for api in APIS.values())
 
 
 def _array_keys(content: IO[bytes], is_named_lines: bool = False) -> tuple[str, ...] | None:
     start = content.peek(_BUFFER_BYTES).removeprefix(_BOM).lstrip()  # type: ignore[attr-defined]
+    # A file that is named JSON Lines is an array only if its first line just opens one.
     if is_named_lines and not start.partition(b"\n")[0].rstrip().endswith((b"[", b"{")):
         return None
     return next((keys for opening, keys in _ARRAYS.items() if re.match(opening, start)), None)
@@ -100,7 +99,7 @@ def _array_keys(content: IO[bytes], is_named_lines: bool = False) -> tuple[str, 
 
 @contextmanager
 def opened(path: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """The file as stored, and its content."""
+    """The file as it is stored, and its content, which differs if the file is gzipped."""
     try:
         with open(0 if path == "-" else path, "rb", _BUFFER_BYTES, closefd=path != "-") as stored:
             is_packed = path.lower().endswith(".gz")
@@ -111,7 +110,7 @@ def opened(path: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         raise XtmlError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
-def read_rows(path: str, needed: Needed = list) -> Iterator[Row]:
+def read_rows(path: str, needed: Needed = list) -> Iterator[Line]:
     suffix = _suffix(path)
     with opened(path) as (stored, content):
         entries: Iterator[tuple[int, Any]]
@@ -127,13 +126,12 @@ def read_rows(path: str, needed: Needed = list) -> Iterator[Row]:
         total, share = os.fstat(stored.fileno()).st_size if stored.seekable() else 0, 0.0
         for number, entry in entries:
             share = stored.tell() / total if total and number % 64 == 0 else share
-            yield Row(number, entry, _size(entry), share)
+            size = len(entry) if isinstance(entry, bytes) else _size(entry)
+            yield Line(number, entry, size, share)
 
 
-def _size(entry: bytes | dict[str, str | None] | XtmlError) -> int:
-    if type(entry) is bytes:
-        return len(entry)
-    return sum(len(cell or "") for cell in entry.values()) if isinstance(entry, dict) else 0
+def _size(row: dict[str, str | None] | XtmlError) -> int:
+    return sum(len(cell or "") for cell in row.values()) if isinstance(row, dict) else 0
 
 
 def _lines(content: IO[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -143,7 +141,7 @@ def _lines(content: IO[bytes]) -> Iterator[tuple[int, bytes]]:
         number += 1
         rest = line
         while len(rest) > MAX_LINE_BYTES and not rest.endswith(b"\n"):
-            rest = content.readline(MAX_LINE_BYTES + 1)  # whoever reads the line refuses it
+            rest = content.readline(MAX_LINE_BYTES + 1)  # Skip the rest of a line that is too long.
         line = line.removeprefix(_BOM)
         if line and not line.isspace():
             yield number, line
@@ -192,7 +190,7 @@ def _csv_cells(path: str, text: IO[str]) -> Iterator[tuple[int, list[str]]]:
         yield (number := number + 1), cells
 
 
-def _parquet_rows(path: str, stored: IO[bytes], needed: Needed) -> Iterator[Row]:
+def _parquet_rows(path: str, stored: IO[bytes], needed: Needed) -> Iterator[Line]:
     parquet, arrow = require("pyarrow.parquet", "parquet"), require("pyarrow", "parquet")
     number = 0
     try:
@@ -206,6 +204,6 @@ def _parquet_rows(path: str, stored: IO[bytes], needed: Needed) -> Iterator[Row]
                 size = batch.nbytes // max(batch.num_rows, 1)
                 for entry in batch.to_pylist(maps_as_pydicts="strict"):
                     number += 1
-                    yield Row(number, entry, size, number / file.metadata.num_rows)
+                    yield Line(number, entry, size, number / file.metadata.num_rows)
     except (arrow.ArrowException, KeyError) as error:
         raise XtmlError(path, f"can't be read as Parquet: {error}") from None

@@ -17,7 +17,7 @@ REAL = "Real difference"
 _MOST_GROUPS_IN_WORDS = 8
 
 
-class Measure(NamedTuple):
+class Metric(NamedTuple):
     title: str
     rate: Callable[[Tally], Rate]
     # Its flag in a pair's outcomes, or 0 if it has none.
@@ -26,15 +26,15 @@ class Measure(NamedTuple):
     wording: str
 
 
-MEASURES = {
-    "valid_turns": Measure("valid turns", attrgetter("turns"), VALID, "is valid {} often"),
-    "failed_requests": Measure("failed requests", attrgetter("failures"), FAILED, "fails {} often"),
-    "turns_with_call": Measure(
+METRICS = {
+    "valid_turns": Metric("valid turns", attrgetter("turns"), VALID, "is valid {} often"),
+    "failed_requests": Metric("failed requests", attrgetter("failures"), FAILED, "fails {} often"),
+    "turns_with_call": Metric(
         "turns with a call", attrgetter("calling_turns"), CALLED, "calls a tool {} often"
     ),
-    "valid_calls": Measure("valid calls", attrgetter("calls"), 0, "writes valid calls {} often"),
+    "valid_calls": Metric("valid calls", attrgetter("calls"), 0, "writes valid calls {} often"),
 }
-_BOTH_CALLED = MEASURES["valid_turns"]._replace(
+_BOTH_CALLED = METRICS["valid_turns"]._replace(
     title="valid turns where both call", wording="is valid {} often where both call"
 )
 
@@ -118,23 +118,23 @@ class Summary:
 
 
 def _sentences(name: str, first: Tally, other: Tally, pairing: Pairing | None) -> Iterator[str]:
-    def sentence(measure: Measure, found: Interval | None) -> str:
+    def sentence(metric: Metric, found: Interval | None) -> str:
         if not found:
-            return f"There are no answers by which to compare {measure.title}."
+            return f"There are no answers by which to compare {metric.title}."
         if not found.excludes_zero:
-            return f"No clear difference in {measure.title}: {difference_text(found)}."
-        words = measure.wording.format("more" if found.value > 0 else "less")
+            return f"No clear difference in {metric.title}: {difference_text(found)}."
+        words = metric.wording.format("more" if found.value > 0 else "less")
         return printable(f"{REAL}: {name} {words}, {difference_text(found)}.")
 
-    def difference(measure: Measure) -> Interval | None:
-        if pairing and measure.flag:
-            return pairing.difference(measure.flag)
-        return measure.rate(other).minus(measure.rate(first))
+    def difference(metric: Metric) -> Interval | None:
+        if pairing and metric.flag:
+            return pairing.difference(metric.flag)
+        return metric.rate(other).minus(metric.rate(first))
 
-    turns, failures, calling, calls = MEASURES.values()
-    for measure in (failures, calling):
-        if measure.rate(first).hits or measure.rate(other).hits:
-            yield sentence(measure, difference(measure))
+    turns, failures, calling, calls = METRICS.values()
+    for metric in (failures, calling):
+        if metric.rate(first).hits or metric.rate(other).hits:
+            yield sentence(metric, difference(metric))
     # An answer in words is seldom invalid, so a group gains valid turns just by calling less.
     if (found := difference(calling)) and found.excludes_zero:
         if pairing:

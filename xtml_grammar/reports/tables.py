@@ -13,11 +13,11 @@ from rich.text import Text
 
 from xtml_grammar.problem import printable
 from xtml_grammar.reports.rates import Rate, rate_text
-from xtml_grammar.reports.summary import MEASURES, PAIRS_NOTE, Summary, pairs_table
+from xtml_grammar.reports.summary import METRICS, PAIRS_NOTE, Summary, pairs_table
 from xtml_grammar.reports.tally import Tally
 
 _MOST_ROWS, _MOST_SIDE_BY_SIDE, _WIDTH_OF_A_FILE = 20, 4, 160
-_RATES = {measure.title: measure.rate for measure in MEASURES.values()}
+_RATES = {metric.title: metric.rate for metric in METRICS.values()}
 
 
 def as_text(summary: Summary) -> str:

@@ -12,7 +12,7 @@ from xtml_grammar.reports.rates import Rate
 from xtml_grammar.validator.judgement import Judgement
 
 NO_TOOL, OTHERS = "(no tool)", "(others)"
-LONGEST_LABEL = 256
+_LONGEST_LABEL = 256
 _EXAMPLES_PER_CAUSE, _EXAMPLE_CONTEXT = 3, 240
 # What a cut does to a turn: it breaks the last call or the answer, or leaves half a marker.
 _EFFECTS_OF_A_CUT = frozenset({"malformed_call", "invalid_json", "call_required", "stray_marker"})
@@ -41,9 +41,7 @@ def first_cause(judgement: Judgement) -> Problem:
 
 class Tally:
     def __init__(self) -> None:
-        self.lines = Counter(
-            dict.fromkeys(("valid", "invalid", "failed", "unusable", "skipped"), 0)
-        )
+        self.lines = Counter(valid=0, invalid=0, failed=0, unusable=0, skipped=0)
         self.turn_count = self.calling_turn_count = 0
         # Invalid turns by their first cause.
         self.causes: Counter[str] = Counter()
@@ -130,7 +128,7 @@ class Tally:
 
 def label(name: str, known: Any) -> str:
     """A model may invent any number of names, so those past a limit share one row."""
-    name = name[:LONGEST_LABEL]
+    name = name[:_LONGEST_LABEL]
     return name if name in known or len(known) < MAX_REPORT_ROWS else OTHERS
 
 

@@ -7,7 +7,7 @@ import os
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from xtml_grammar.errors import SetupError, XtmlError, brief
 from xtml_grammar.problem import Problem
-from xtml_grammar.reports.logs import Batch, Logs
-from xtml_grammar.reports.pairs import FAILED, Outcomes, RequestHasher, outcome
+from xtml_grammar.reports.logs import Batch, Logs, read_line
+from xtml_grammar.reports.pairs import FAILED, Outcomes, outcome, request_hasher
 from xtml_grammar.reports.report import Report
 from xtml_grammar.reports.tally import OTHERS, Tally, first_cause, label
 from xtml_grammar.reports.workers import map_in_order
@@ -41,11 +41,11 @@ class Finding(NamedTuple):
     error: str | None
     cause: str | None
     problems: list[Problem]
-    # For a reader: its error, or its first problems with the text around each.
+    # What the terminal shows: its error, or its first problems with the text around each.
     shown: list[str]
 
 
-class Result(NamedTuple):
+class BatchResult(NamedTuple):
     """What a batch adds to the report."""
 
     tallies: dict[str, Tally]
@@ -64,7 +64,7 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Checker:
+class BatchChecker:
     """What a worker needs to check a batch."""
 
     validator: BatchValidator
@@ -74,9 +74,9 @@ class Checker:
     shows: int
     lists_all: bool
 
-    def __call__(self, batch: Batch) -> Result:
-        result = Result(defaultdict(Tally), defaultdict(list), [], [], batch.share)
-        validator, hasher, shown = self.validator, RequestHasher(), 0
+    def __call__(self, batch: Batch) -> BatchResult:
+        result = BatchResult(defaultdict(Tally), defaultdict(list), [], [], batch.share)
+        validator, hasher, shown = self.validator, request_hasher(), 0
         reader, shared = validator.reader(self.by), validator.loaded.request
         has_groups = self.by or self.has_several_logs
         for line in batch.lines:
@@ -85,7 +85,7 @@ class Checker:
             holders: list[Any] = []
             request, judgements, fault = None, [], None
             try:
-                record = line.read(reader, shared, place, holders)
+                record = read_line(line, reader, shared, place, holders)
                 request = validator.request_of(record)
                 judgements = validator.judge(record, request)
             except (XtmlError, RecursionError) as error:
@@ -107,7 +107,7 @@ class Checker:
         return result
 
 
-class Run:
+class LogRun:
     """One pass over logs, which fills `report`. The first group is `baseline`, if it is named."""
 
     def __init__(
@@ -124,10 +124,12 @@ class Run:
         if baseline is not None and not self.report.by:
             raise SetupError("baseline", "names a group, so it needs `by` or several logs")
 
-    def results(self, jobs: int, shows: int = 0, lists_all: bool = False) -> Generator[Result]:
+    def results(self, jobs: int, shows: int = 0, lists_all: bool = False) -> Generator[BatchResult]:
         """Each batch's result, once it is added to the report."""
         report, outcomes = self.report, Outcomes()
-        checker = Checker(self._validator, self._by, len(self._logs.sources) > 1, shows, lists_all)
+        checker = BatchChecker(
+            self._validator, self._by, len(self._logs.sources) > 1, shows, lists_all
+        )
         with closing(map_in_order(checker, self._logs.batches(), jobs)) as results:
             for result in results:
                 for name, tally in result.tallies.items():
@@ -180,7 +182,7 @@ def validate_log(
     if type(jobs) is not int or jobs < 0:
         raise SetupError("jobs", f"must be a number of processes, or 0 for all; not {brief(jobs)}")
     validator = BatchValidator(request, **settings)
-    run = Run(_named(log), validator, os.fspath(requests) if requests else None, by, baseline)
+    run = LogRun(_named(log), validator, os.fspath(requests) if requests else None, by, baseline)
     for _ in run.results(jobs):
         pass
     run.raise_if_incomplete()
@@ -209,7 +211,7 @@ def _group(holders: list[Any], path: str) -> str:
 
 
 def _pairing_key(
-    hasher: RequestHasher, request: Request, is_shared: bool, place: dict[str, Any]
+    hasher: Callable[[Request, str], int], request: Request, is_shared: bool, place: dict[str, Any]
 ) -> int | None:
     """A request that stands in for all records can't tell them apart, but their ids can."""
     name = next((place[n] for n in reversed(ID_FIELDS) if n in place), None) if is_shared else ""

@@ -26,7 +26,7 @@ def map_in_order[Batch, Result](
     """`jobs` of 0 means all cores. `function` never returns None."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     jobs = jobs or cores or 1
-    workers: list[_Worker] = []
+    workers: list[_WorkerProcess] = []
     pending: deque[tuple[Batch, Future[Result | None]]] = deque()
 
     def oldest_result() -> Result:
@@ -41,7 +41,7 @@ def map_in_order[Batch, Result](
                 yield function(batch)
                 continue
             if len(workers) < jobs:
-                workers.append(stack.enter_context(closing(_Worker(function))))
+                workers.append(stack.enter_context(closing(_WorkerProcess(function))))
             pending.append((batch, workers[(number - 1) % jobs].submit(batch)))
             if len(pending) > 2 * jobs:
                 yield oldest_result()
@@ -49,7 +49,7 @@ def map_in_order[Batch, Result](
             yield oldest_result()
 
 
-class _Worker:
+class _WorkerProcess:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],

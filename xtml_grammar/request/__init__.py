@@ -5,10 +5,9 @@ from .calls import Argument, PastCall, past_calls, split_arguments
 from .compact import grammar_json, read_grammar_json
 from .fields import read_object
 from .model import ANY_OBJECT, SCHEMA_FIELD, Answer, Api, InputFormat, Prefill, Request, Tool
-from .outputs import is_reply, read_capture, read_choices
 from .parts import content_parts
 from .reader import OWN_GRAMMAR_FIELDS, read_request
-from .replies import client_call, client_message
+from .replies import client_call, client_message, is_reply, read_capture, read_choices
 
 __all__ = [
     "ANY_OBJECT",

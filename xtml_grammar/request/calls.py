@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CALLS
+from xtml_grammar.jsontext import TYPE_NAMES
 from xtml_grammar.request.fields import (
     MAX_JSON_DEPTH,
     is_too_deep,
@@ -19,7 +20,7 @@ from xtml_grammar.request.fields import (
     read_text,
     too_deep,
 )
-from xtml_grammar.request.model import INPUT
+from xtml_grammar.request.model import INPUT, LEGACY_CALL
 
 _value_at = json.JSONDecoder(strict=False).raw_decode
 _OPENING = re.compile(r"[ \t\n\r]*\{[ \t\n\r]*(\})?")
@@ -42,12 +43,12 @@ class Argument(NamedTuple):
 
 def past_calls(message: Mapping[str, Any], place: str) -> list[PastCall]:
     """The calls of a Chat message: function calls, custom calls, or one legacy `function_call`."""
-    entries, legacy = message.get(CALLS), message.get("function_call")
+    entries, legacy = message.get(CALLS), message.get(LEGACY_CALL)
     calls = []
     if entries is not None:
         calls = [read_call(*entry) for entry in read_objects(entries, f"{place}.{CALLS}")]
     if legacy and not calls:
-        where = f"{place}.function_call"
+        where = f"{place}.{LEGACY_CALL}"
         calls.append(read_call(read_object(legacy, where), where))
     return calls
 
@@ -74,7 +75,7 @@ def read_call(call: Mapping[str, Any], place: str) -> PastCall:
 
 
 def chat_call(identity: Any, name: str, arguments: Any, place: str) -> dict[str, Any]:
-    """Another API's call in Chat form. `place` is that of its arguments."""
+    """A call in Chat form. `place` names its arguments in an error."""
     function = {"name": name, "arguments": _read_arguments(arguments, place)}
     return {"id": identity, "type": "function", "function": function}
 
@@ -86,7 +87,16 @@ def _read_arguments(arguments: Any, place: str) -> str | dict[str, Any]:
 
 
 def arguments_text(call: PastCall) -> str:
-    return call.arguments if isinstance(call.arguments, str) else jsontext.spaced(call.arguments)
+    return call.arguments if isinstance(call.arguments, str) else _spaced(call.arguments, call)
+
+
+def _spaced(value: Any, call: PastCall) -> str:
+    try:
+        return jsontext.spaced(value)
+    except RecursionError:
+        raise too_deep(call.place) from None
+    except (TypeError, ValueError) as error:
+        raise RequestError(call.place, f"is not JSON: {error}") from None
 
 
 def arguments_object(call: PastCall) -> dict[str, Any]:
@@ -103,31 +113,22 @@ def split_arguments(call: PastCall) -> list[Argument] | None:
     """None for a string that is no JSON object, or is nested too deeply."""
     if isinstance(call.arguments, str):
         try:
-            return _split_text(call.arguments)
+            return _split_text(call.arguments, call)
         except (ValueError, RecursionError):
             return None
-    try:
-        return [_argument(str(key), value, None) for key, value in call.arguments.items()]
-    except RecursionError:
-        raise too_deep(call.place) from None
-    except (TypeError, ValueError) as error:
-        raise RequestError(call.place, f"is not JSON: {error}") from None
+    return [_argument(str(key), value, None, call) for key, value in call.arguments.items()]
 
 
-def _argument(key: str, value: Any, written: str | None) -> Argument:
+def _argument(key: str, value: Any, written: str | None, call: PastCall) -> Argument:
     if isinstance(value, str):
         return Argument(key, "string", value)
-    text = written or jsontext.spaced(value)
+    text = written or _spaced(value, call)
     if len(text) > MAX_JSON_DEPTH and is_too_deep(text.encode(errors="replace")):
-        raise RecursionError
-    return Argument(key, jsontext.TYPE_NAMES.get(type(value)) or _type_of(text), text)
+        raise too_deep(call.place)
+    return Argument(key, TYPE_NAMES.get(type(value)) or TYPE_NAMES[type(json.loads(text))], text)
 
 
-def _type_of(text: str) -> str:
-    return jsontext.TYPE_NAMES[type(json.loads(text))]
-
-
-def _split_text(text: str) -> list[Argument] | None:
+def _split_text(text: str, call: PastCall) -> list[Argument] | None:
     """Values other than strings keep their bytes, repeated keys stay, and a tail is dropped."""
     arguments: list[Argument] = []
     if not text:
@@ -139,6 +140,6 @@ def _split_text(text: str) -> list[Argument] | None:
         if not isinstance(key, str) or not colon:
             return None
         value, end = _value_at(text, colon.end())
-        arguments.append(_argument(key, value, text[colon.end() : end]))
+        arguments.append(_argument(key, value, text[colon.end() : end], call))
         step = _NEXT.match(text, end)
     return arguments if step else None

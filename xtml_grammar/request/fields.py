@@ -13,7 +13,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, brief
 
 # A request's top-level fields, without those that are null or omitted.
-Fields = Mapping[str, Any]
+type Fields = Mapping[str, Any]
 
 # Each Python gives up on nested data at another depth. Up to this one, all write the same prompt.
 MAX_JSON_DEPTH = 400
@@ -47,7 +47,7 @@ def read_object(value: Any, field: str) -> dict[str, Any]:
     """A dict, another mapping, a pydantic object, or an object as JSON text."""
     if type(value) is dict:
         return value
-    value = _decoded(value, field)
+    value = read_value(value, field)
     if not isinstance(value, dict):
         raise RequestError(field, f"must be an object, not {brief(value)}")
     return value
@@ -57,7 +57,7 @@ def read_list(value: Any, field: str) -> Sequence[Any]:
     """A list, a tuple, an array, or a list as JSON text. Null and blank text are empty."""
     if type(value) is list or value is None:
         return value or ()
-    value = _decoded(value, field)
+    value = read_value(value, field)
     if not isinstance(value, list | tuple | None):
         raise RequestError(field, f"must be a list, not {brief(value)}")
     return value or ()
@@ -71,7 +71,7 @@ def read_objects(value: Any, field: str) -> Iterator[tuple[dict[str, Any], str]]
 
 
 def is_too_deep(data: bytes) -> bool:
-    """Taking the strings out of JSON text is slow, so it is done only to confirm."""
+    """Brackets in strings don't count. Taking strings out is slow, so all are counted first."""
     return _depth(data) > MAX_JSON_DEPTH and _depth(_STRINGS.sub(b"", data)) > MAX_JSON_DEPTH
 
 
@@ -91,8 +91,11 @@ def prompt_json(data: bytes, field: str) -> str:
     return jsontext.sorted_text(data, field)
 
 
-def _decoded(value: Any, field: str) -> Any:
-    """Text that is not meant as JSON stays as it is, for the caller's error message."""
+def read_value(value: Any, field: str) -> Any:
+    """JSON text as the object or list that it spells, and any other value in plain types.
+
+    Data sets store objects as text, or else Arrow would give those of all rows the same keys.
+    """
     if isinstance(value, msgspec.Raw):
         value = _parsed(bytes(value), field)
     if not isinstance(value, str):

@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
 
+from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Channel, Format
 from xtml_grammar.request import padding
 from xtml_grammar.request.fields import prompt_json
+from xtml_grammar.request.padding import Message
 
 Api = Literal["chat", "responses", "anthropic"]
-Message = Mapping[str, Any]
 
 SCHEMA_FIELD = "response_format.json_schema.schema"
 ANY_OBJECT = b'{"type":"object"}'
 # The one argument of a custom tool.
 INPUT = "input"
 TOOL_SEARCH = "tool_search"
+# The field for the one call of a request that declares `functions`.
+LEGACY_CALL = "function_call"
 _NAMESPACE_SEPARATOR = "__"
 
 
@@ -73,7 +76,7 @@ class ToolList:
     # The tools as the client sent them, as JSON text.
     source: bytes
     server_tools: tuple[ServerTool, ...] = ()
-    # The API that the form of its first tool belongs to, if to one only.
+    # The API whose form the first tool has, or None if several APIs share that form.
     api: Api | None = None
     # Whether a schema has null for a property, which nothing but Arrow's padding writes.
     is_padded: bool = False
@@ -101,14 +104,16 @@ class Prefill(NamedTuple):
 class Conversation:
     """The messages in Chat form, as an API's reader builds them up."""
 
-    # What the client's API calls those fields of a Chat message that it has at the same place.
+    # For errors: the client's names for the fields of a Chat message, as `call_id` in Responses.
     field_names: Mapping[str, str] = {}
     # How many converted messages stand before Chat's own `messages`.
     offset = 0
     # Whether the API continues a final assistant message with no field that asks for it.
     continues_unasked = False
-    # Whether Arrow has filled past calls with nulls, and whether it only looks so. See `padding`.
+    # Whether Arrow has surely filled past calls with nulls, or may have. See `padding`.
     is_padded = may_be_padded = False
+    # Whether it is a training sample, whose tool results need no ids.
+    is_sample = False
     # Whether the client asks for a reply that does not show its reasoning.
     hides_reasoning = False
     # The field and the reason, if the prompt can't be written.
@@ -124,6 +129,11 @@ class Conversation:
         # The tools that a later message takes back.
         self.withdrawn: set[str] = set()
 
+    @cached_property
+    def tool_names(self) -> set[str]:
+        """The tools declared so far. `declare_later` adds to them."""
+        return {name for found in self.tool_lists.values() for name in found.tools}
+
     def add(self, message: Message, place: str) -> None:
         self.places[len(self.messages)] = place
         self.messages.append(message)
@@ -136,8 +146,13 @@ class Conversation:
         return f"messages[{position - self.offset}]{field and '.'}{field}"
 
     def unpadded(self, tools: Mapping[str, Tool], if_proven: bool = False) -> Conversation:
-        """Without Arrow's nulls in the arguments of past calls."""
-        schemas = padding.Schemas({name: tool.parameters for name, tool in tools.items()})
+        """Without Arrow's nulls in past calls. With `if_proven`, only if one is undeclared."""
+
+        @cache
+        def schemas(name: str) -> Any:
+            text = tools[name].parameters if name in tools else None
+            return text and jsontext.thaw(text, "tools")
+
         if if_proven and not padding.has_undeclared_null(self.messages, schemas):
             return self
         cleaned = copy(self)
@@ -146,12 +161,15 @@ class Conversation:
         return cleaned
 
     def refuse_prompt(self, field: str, reason: str) -> None:
-        """For what a prompt can't hold. Grammars and verdicts don't depend on it."""
+        """Note what no prompt can hold. `render` raises it; grammars and verdicts still work."""
         self.fault = self.fault or (field, reason)
 
 
-@dataclass(frozen=True, eq=False)
+# Not frozen, since a frozen dataclass takes several times as long to make.
+@dataclass(eq=False)
 class Request:
+    """A checked request. It is shared, so change only a copy, with `dataclasses.replace`."""
+
     format: Format
     api: Api
     conversation: Conversation
@@ -198,7 +216,7 @@ class Request:
         return channels
 
     def finished(self) -> Request:
-        """The request as a stored conversation, in which only a flag leaves a message open."""
+        """The request as a training sample: its last message is whole, unless a flag says not."""
         stored = replace(self, prefill=None) if self.conversation.continues_unasked else self
         if self.conversation.may_be_padded:
             conversation = self.conversation.unpadded(self.tools, if_proven=True)

@@ -3,8 +3,9 @@
 Arrow gives all the objects of a column the same keys. After it, a tool with the properties
 `{"city": …}` has `{"city": …, "query": null}`, because another tool has a `query`.
 
-Most such nulls can't be meant: no schema and no name is null. Those of `default` and `const` can.
-They stay, unless the schemas show other padding and null is no value of the schema at hand.
+Most such nulls are plainly padding, since a schema or a name is never null. But an author may mean
+`"default": null` or `"const": null`. Those are removed only if the schemas have other padding too,
+and their own schema does not list null.
 
 Past calls likewise get a null for each argument of every other call. But a model may have written
 a null too, and `model_dump()` pads a message much as Arrow does. So a live request's arguments are
@@ -15,13 +16,15 @@ null argument that its tool does not declare is proof enough.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from xtml_grammar import jsontext
 from xtml_grammar.format.definition import CALLS
 
 type Message = Mapping[str, Any]
+# From a tool's name to its schema, or to None.
+type Schemas = Callable[[str], Any]
 
 # A tool's schema in OpenAI's APIs, MCP, Anthropic's API, Gemini's, pydantic-ai and OpenAI's agents.
 SCHEMA_FIELDS = (
@@ -104,17 +107,6 @@ def _names_null(schema: Any) -> bool:
     )
 
 
-class Schemas(dict[str, Any]):
-    """The tools' schemas by their names, each decoded when it is first asked for."""
-
-    def __init__(self, texts: Mapping[str, bytes | None]) -> None:
-        self._texts = texts
-
-    def __missing__(self, name: str) -> Any:
-        text = self._texts.get(name)
-        return self.setdefault(name, text and jsontext.thaw(text, "tools"))
-
-
 def _function(call: Any) -> dict[str, Any] | None:
     """The part of a call that has its name and an object of arguments."""
     function = call.get("function") or call if isinstance(call, dict) else None
@@ -130,7 +122,7 @@ def _calls(message: Message) -> list[Any]:
 
 def has_undeclared_null(messages: Sequence[Message], schemas: Schemas) -> bool:
     for function in filter(None, (_function(call) for m in messages for call in _calls(m))):
-        declared = (schemas[function["name"]] or {}).get("properties")
+        declared = (schemas(function["name"]) or {}).get("properties")
         nulls = {key for key, value in function["arguments"].items() if value is None}
         if isinstance(declared, dict) and not nulls.issubset(declared):
             return True
@@ -141,7 +133,7 @@ def unpadded_messages(messages: Sequence[Message], schemas: Schemas) -> list[Mes
     def unpadded(call: Any) -> Any:
         if not (function := _function(call)):
             return call
-        schema = schemas[function["name"]]
+        schema = schemas(function["name"])
         cleaned = function | {"arguments": _unpadded_value(function["arguments"], [schema], schema)}
         return cleaned if function is call else call | {"function": cleaned}
 

@@ -24,7 +24,7 @@ _TEXT_FIELDS = {
 }
 # A video takes the place of one image, as on SGLang.
 _MEDIA = ("image_url", "image", "input_image", "video_url")
-# The fields in which servers, routers and clients put a message's reasoning. The first counts.
+# Where servers, routers and clients put a message's reasoning. The first with text counts.
 _BLOCK_FIELDS = ("reasoning_details", "thinking_blocks", "thinking")
 REASONING_FIELDS = (REASONING, "reasoning", *_BLOCK_FIELDS)
 # The fields of a block of reasoning that hold its text, and those that only label it.
@@ -68,8 +68,8 @@ def _reasoning_in_blocks(message: Mapping[str, Any], place: str) -> str:
     return ""
 
 
-def check_no_reasoning(message: Mapping[str, Any], place: str) -> None:
-    """For a message in which no reasoning was found: refuse it if it has some that is encrypted."""
+def refuse_encrypted_reasoning(message: Mapping[str, Any], place: str) -> None:
+    """For a message whose reasoning has no text: any data left in its blocks is encrypted."""
     for field in _BLOCK_FIELDS:
         if field in message:
             for block in _reasoning_blocks(message, field, place):

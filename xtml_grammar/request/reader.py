@@ -17,11 +17,26 @@ from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.format.loader import default_format
 from xtml_grammar.request import recognition
 from xtml_grammar.request.apis import APIS
-from xtml_grammar.request.choice import read_choice
-from xtml_grammar.request.fields import Fields, read_flag, read_list, read_object, too_deep
-from xtml_grammar.request.model import Api, Conversation, Prefill, Request, ServerTool, ToolList
+from xtml_grammar.request.fields import (
+    Fields,
+    read_flag,
+    read_list,
+    read_object,
+    read_value,
+    too_deep,
+)
+from xtml_grammar.request.model import (
+    LEGACY_CALL,
+    Api,
+    Conversation,
+    Prefill,
+    Request,
+    ServerTool,
+    ToolList,
+)
 from xtml_grammar.request.parts import joined_text
 from xtml_grammar.request.settings import read_settings
+from xtml_grammar.request.tool_choice import read_choice
 from xtml_grammar.request.tools import all_tools, read_tools, with_server_tools
 
 # In these fields vLLM, SGLang and llama.cpp take a grammar of the client's own for the whole reply.
@@ -30,19 +45,25 @@ OWN_GRAMMAR_FIELDS = frozenset(
 ).union(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar"))
 # With these a client asks a provider to run tools, without listing them in `tools`.
 SERVER_FIELDS = {"web_search_options": "web_search", "mcp_servers": "mcp"}
-# A body that has none of these needs no `_check_foreign_fields`, unless it is of Responses.
+# The fields of Responses that a body of another API may have by mistake, or as columns.
 _FOREIGN_FIELDS = frozenset(("input", "instructions", "text", "reasoning"))
-# A value of one of these types is never the mark of an omitted field.
+# These types can't be an SDK's mark for an omitted field, so they skip the slower check.
 _PRESENT_TYPES = frozenset((dict, list, str, bool, int, msgspec.Raw))
 
 
 def read_request(
-    request: Any, format: Format | None = None, *, api: Api | None = None, padded: bool = False
+    request: Any,
+    format: Format | None = None,
+    *,
+    api: Api | None = None,
+    padded: bool = False,
+    sample: bool = False,
 ) -> Request:
     """Check a body, a server's request object, or a bare list of tools.
 
     `api` is "chat", "responses" or "anthropic". Without it, the body's fields tell. `padded` says
     that the body is a row from Arrow, which has filled the arguments of past calls with nulls.
+    A `sample` is a row of a data set: it may be JSON text, and its tool results need no ids.
     """
     if isinstance(request, Request):
         if format not in (None, request.format):
@@ -52,8 +73,12 @@ def read_request(
         raise SetupError("format", f"must be what load_format returns, not {brief(format)}")
     if api is not None and api not in tuple(APIS):
         raise SetupError("api", f"must be one of {', '.join(APIS)}; not {brief(api)}")
+    conversation = Conversation(format or default_format())
+    if sample:
+        conversation.is_sample = True
+        request = read_value(request, "request") if isinstance(request, str) else request
     try:
-        return _read(_fields(request), Conversation(format or default_format()), api, padded)
+        return _read(_fields(request), conversation, api, padded)
     except RecursionError:
         raise too_deep("request") from None
 
@@ -102,6 +127,7 @@ def _fields(request: Any) -> dict[str, Any]:
         if type(value) in _PRESENT_TYPES or not jsontext.is_absent(value)
     }
     if "result" in fields and "messages" not in fields:
+        # The reply to MCP's tools/list.
         result = jsontext.plain(fields["result"])
         if isinstance(result, dict) and "tools" in result:
             return _fields({"tools": result["tools"]})
@@ -155,9 +181,8 @@ def _check_extras(fields: Fields, conversation: Conversation) -> None:
     """Of the vendors' extras, refuse those that would change the grammar or the prompt."""
     for name in sorted(OWN_GRAMMAR_FIELDS.intersection(fields)):
         if fields[name]:
-            raise RequestError(
-                name, "a grammar of its own can't be honoured; use `response_format`"
-            )
+            reason = "a grammar of its own can't be honoured; use `response_format`"
+            raise RequestError(name, reason)
     if fields.get("add_generation_prompt") is False and not fields.get("continue_final_message"):
         conversation.refuse_prompt("add_generation_prompt", "pass generation_prefix=False instead")
 
@@ -189,7 +214,7 @@ def _prefill(fields: Fields, conversation: Conversation, thinking: bool) -> Pref
     if last.get("role") != "assistant":
         field = "continue_final_message" if asked else f"{place}.partial"
         raise RequestError(field, "only a final assistant message can be continued")
-    if last.get(CALLS) or last.get("function_call"):
+    if last.get(CALLS) or last.get(LEGACY_CALL):
         field = conversation.place(len(messages) - 1, CALLS)
         raise RequestError(field, "a message with calls can't be continued")
     content = joined_text(last, CONTENT, place)

@@ -24,7 +24,8 @@ _CHAT_FIELDS = frozenset(("response_format", "reasoning_effort", "max_completion
 _CHAT_ONLY = ("tool_calls", "function_call", "tools", "name", "partial", *REASONING_FIELDS)
 _TABLES = [api.FIELDS for api in APIS.values()]
 _SAMPLING = "model max_tokens max_completion_tokens max_output_tokens temperature top_p n stop seed"
-# One of these makes a body without a conversation a request. `metadata` or `user` does not.
+# A body without a conversation is taken for a request only if it has one of these fields.
+# Those that any record may have, such as `metadata` and `user`, are not among them.
 _TELLING_FIELDS = READ_FIELDS.union(
     _RESPONSES_FIELDS,
     f"{_SAMPLING} stop_sequences stream stream_options".split(),
@@ -65,7 +66,8 @@ def detect_api(fields: Fields, api_of_tools: Api | None) -> Api:
     has_chat_fields = isinstance(choice, str) or not _CHAT_FIELDS.isdisjoint(fields)
     if not has_chat_fields and (api_of_tools or not _ANTHROPIC_FIELDS.isdisjoint(fields)):
         return _api_of_messages(messages) or "anthropic"
-    # Without any other sign, only an assistant's list of blocks is worth a closer look.
+    # The last sign of Anthropic's API would be blocks in an assistant's content. Histories are
+    # long and mostly plain text, so they are first searched at C speed.
     try:
         if {str}.issuperset(map(type, map(itemgetter("content"), messages))):
             return "chat"

@@ -25,8 +25,6 @@ from xtml_grammar.request.tool_kinds import read_entry
 
 _MESSAGE_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
 _ABSENT = msgspec.Raw()
-_DICTS = {dict}
-_TEXT = (str, msgspec.Raw)
 
 
 class _Function(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -56,7 +54,7 @@ _decode_flat_tools = msgspec.json.Decoder(list[_FlatTool]).decode
 
 def read_tools(tools: Any, field: str, legacy: bool = False) -> ToolList:
     """`legacy` tools come from Chat's `functions`."""
-    if isinstance(tools, _TEXT):
+    if isinstance(tools, (str, msgspec.Raw)):
         return _read_text(tools if isinstance(tools, str) else bytes(tools), field, legacy)[0]
     return read_tool_json(_frozen(tools, field), field, legacy)
 
@@ -66,9 +64,9 @@ def read_message_tools(tools: Any, field: str) -> ToolList:
     return _read_message_json(_frozen(tools, field), field)
 
 
-def declare_later(conversation: Conversation, tools: Any, field: str, known: set[str]) -> None:
-    """Add a message that declares tools. It skips the `known` names, and adds its own to them."""
-    found = read_tools(tools, field)
+def declare_later(conversation: Conversation, tools: Any, field: str) -> None:
+    """Add a message that declares those of the tools that are new."""
+    found, known = read_tools(tools, field), conversation.tool_names
     if not known.isdisjoint(found.tools):
         found = _without(found, frozenset(known & found.tools.keys()))
     if found.tools:
@@ -92,7 +90,7 @@ def all_tools(tool_lists: Collection[ToolList]) -> Mapping[str, Tool]:
 def _frozen(tools: Any, field: str) -> bytes:
     tools = read_list(tools, field)
     _check_count(tools, field)
-    if not _DICTS.issuperset(map(type, tools)):
+    if not {dict}.issuperset(map(type, tools)):
         tools = [python_types.declare(tool, f"{field}[{i}]") for i, tool in enumerate(tools)]
     data = jsontext.freeze(tools, field)
     if len(data) > limits.MAX_TOOLS_BYTES:
@@ -191,6 +189,7 @@ def _read_message_json(data: bytes, field: str) -> ToolList:
     return found
 
 
+# The next two are cached because the cache of grammars knows a ToolList by its identity.
 @weighted(4_000_000, _weight)
 def with_server_tools(found: ToolList, more: tuple[ServerTool, ...]) -> ToolList:
     return replace(found, server_tools=found.server_tools + more)

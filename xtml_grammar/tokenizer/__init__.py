@@ -1,6 +1,5 @@
 """Vocabularies, and text to ids."""
 
-from .ids import read_ids
-from .tokenizer import Tokenizer, read_tokenizer
+from .tokenizer import Tokenizer, load_tokenizer, read_ids, read_tokenizer
 
-__all__ = ["Tokenizer", "read_ids", "read_tokenizer"]
+__all__ = ["Tokenizer", "load_tokenizer", "read_ids", "read_tokenizer"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format, load_format
-from xtml_grammar.tokenizer.tokenizer import Tokenizer
+from xtml_grammar.tokenizer.tokenizer import Tokenizer, load_tokenizer
 
 
 @bounded(8)
@@ -14,6 +14,4 @@ def load(
 ) -> tuple[Format, Tokenizer | None]:
     """A format and a tokenizer by name, once in each process. "builtin" is the byte vocabulary."""
     format = load_format(definition, profile) if definition or profile else default_format()
-    if tokenizer == "builtin":
-        return format, Tokenizer.builtin(format)
-    return format, Tokenizer.from_pretrained(tokenizer, format) if tokenizer else None
+    return format, load_tokenizer(tokenizer, format) if tokenizer else None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,8 @@ from xtml_grammar.caching import bounded
 from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.format.definition import Format, Profile
 from xtml_grammar.format.loader import default_format
-from xtml_grammar.tokenizer.huggingface import (
-    FAST_FILE,
-    RANKS_FILE,
-    download,
-    read_added_tokens,
-    read_fast,
-    wrap,
-)
-from xtml_grammar.tokenizer.ids import read_ids
+from xtml_grammar.tokenizer import huggingface
+from xtml_grammar.tokenizer.huggingface import FAST_FILE, RANKS_FILE
 from xtml_grammar.tokenizer.ranks import Encode, from_ranks, read_ranks
 
 
@@ -60,18 +54,18 @@ class Tokenizer:
         """A ranks file, a model folder or a name on the Hugging Face hub. Runs no remote code."""
         if _path(name).is_file():
             return cls.from_file(name, format)
-        folder = Path(name) if Path(name).is_dir() else download(os.fspath(name))
+        folder = Path(name) if Path(name).is_dir() else huggingface.download(os.fspath(name))
         if (folder / RANKS_FILE).exists():
-            ranks, added = read_ranks(folder / RANKS_FILE), read_added_tokens(folder)
+            ranks, added = read_ranks(folder / RANKS_FILE), huggingface.read_added_tokens(folder)
             return cls(*from_ranks(ranks, (format or default_format()).profile, added))
         if (folder / FAST_FILE).exists():
-            return cls.from_huggingface(read_fast(folder / FAST_FILE), format)
+            return cls.from_huggingface(huggingface.read_fast(folder / FAST_FILE), format)
         raise SetupError(os.fspath(name), f"has neither {RANKS_FILE} nor {FAST_FILE}")
 
     @classmethod
     def from_huggingface(cls, tokenizer: Any, format: Format | None = None) -> Tokenizer:
         """A tokenizer of `transformers` or `tokenizers` that has the four markers, at any ids."""
-        wrapped = cls(*wrap(tokenizer, (format or default_format()).profile))
+        wrapped = cls(*huggingface.wrap(tokenizer, (format or default_format()).profile))
         wrapped.marker_ids(format)
         return wrapped
 
@@ -103,9 +97,8 @@ class Tokenizer:
         ids, tokens = read_ids(ids), self.tokens
         if ids and not 0 <= min(ids) <= max(ids) < len(tokens):
             unknown = next(token for token in ids if not 0 <= token < len(tokens))
-            raise SetupError(
-                "ids", f"{unknown} is outside the vocabulary of {len(tokens):,} tokens"
-            )
+            reason = f"{unknown} is outside the vocabulary of {len(tokens):,} tokens"
+            raise SetupError("ids", reason)
         return b"".join([tokens[token] for token in ids]).decode(errors="replace")
 
     @cached_property
@@ -123,6 +116,29 @@ def _path(name: Any) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise SetupError("tokenizer", f"must be a path or a name, not {brief(name)}")
     return Path(name)
+
+
+def read_ids(ids: Any, field: str = "ids") -> list[int]:
+    """One id or a sequence of them, also of numpy or torch, as a list of ints."""
+    if hasattr(ids, "tolist"):
+        ids = ids.tolist()
+    if type(ids) is int:
+        return [ids]
+    if type(ids) is list or not isinstance(ids, str | bytes | bytearray | Mapping | Set):
+        try:
+            return list(map(operator.index, ids))
+        except TypeError:
+            pass
+    raise SetupError(field, f"must be one flat sequence of integer token ids, not {brief(ids)}")
+
+
+def load_tokenizer(source: Any, format: Format | None = None) -> Tokenizer:
+    """For callers that load one only once: it also takes a name, or one of Hugging Face."""
+    if isinstance(source, Tokenizer) or source == "builtin":
+        return read_tokenizer(source, format)
+    if isinstance(source, str | os.PathLike):
+        return Tokenizer.from_pretrained(source, format)
+    return Tokenizer.from_huggingface(source, format)
 
 
 def read_tokenizer(tokenizer: Any, format: Format | None = None) -> Tokenizer:

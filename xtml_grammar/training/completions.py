@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xtml_grammar.format.definition import CALLS, CONTENT, Format
 from xtml_grammar.request import Request, is_reply
 from xtml_grammar.tokenizer import Tokenizer
-from xtml_grammar.validator.rows import Row, is_bare
+from xtml_grammar.validator.rows import PaddedRow, is_bare
 
 
 class ModelTurn(NamedTuple):
@@ -43,16 +43,15 @@ def _raw_turns(raw: Any, request: Request, tokenizer: Tokenizer | None) -> Itera
     if is_bare(raw, format, tokenizer):
         yield ModelTurn(raw)
         return
-    row = Row(raw, format, tokenizer)
+    row = PaddedRow(raw, format, tokenizer)
     first, *others = row.messages()
     yield ModelTurn(row.part(*first))
     demand, must_call = format.profile.options["required"][1], False
     for start, end in others:
         at = row.after_prefix(start, end, request)
         if at is None:
-            must_call |= format.option in row.start_tag(start, end)[0] and demand in row.text(
-                start, end
-            )
+            is_option = format.option in row.start_tag(start, end)[0]
+            must_call |= is_option and demand in row.text(start, end)
         elif not row.is_padding_from(at):
             yield ModelTurn(row.part(at, end), must_call)
             must_call = False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,13 +15,19 @@ from xtml_grammar.options import Options
 from xtml_grammar.parser import parse_transcript
 from xtml_grammar.parser.result import parse_generated
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Request, is_reply
+from xtml_grammar.request import Request, is_reply, read_request
 from xtml_grammar.request.contract import Contract
-from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
+from xtml_grammar.request.fields import read_value
+from xtml_grammar.tokenizer import load_tokenizer
 from xtml_grammar.training.completions import ModelTurn, model_turns
-from xtml_grammar.validator.conversation import REQUEST_FIELDS, as_reply, decoded, read_sample
+from xtml_grammar.validator.conversation import as_reply
 from xtml_grammar.validator.judgement import all_problems, judge
 
+# The fields of a request that a data set may hold as columns beside its messages.
+_REQUEST_FIELDS = (
+    *("tools", "tool_choice", "parallel_tool_calls", "response_format"),
+    *("thinking", "reasoning_effort", "chat_template_kwargs"),
+)
 _NO_TOOLS_KNOWN = (
     "nothing says which tools exist, and the reward can't see the trainer's. "
     "Pass ValidityReward(tools=...), with tools=[] if there are none, or add a `tools` column"
@@ -58,10 +63,10 @@ class ValidityReward:
         self._options = Options.read(options)
         # The default format stays None, so that each worker uses its own and shares its caches.
         self._format = format
-        self._request = decoded(request, "request")
+        self._request = read_value(request, "request")
         if _says_tools(self._request) or "tools" in self._fields:
-            read_sample(_with_fields(self._request, self._fields), format)
-        self._tokenizer = None if tokenizer is None else any_tokenizer(tokenizer, format)
+            read_request(_with_fields(self._request, self._fields), format, sample=True)
+        self._tokenizer = None if tokenizer is None else load_tokenizer(tokenizer, format)
         self._score = score
 
     def __call__(
@@ -77,7 +82,7 @@ class ValidityReward:
             completions = completion_ids
         if completions is None or isinstance(completions, str | Mapping):
             raise SetupError("completions", "must be a list with one completion for each row")
-        given = {name: columns.get(name) for name in ("request", *REQUEST_FIELDS)}
+        given = {name: columns.get(name) for name in ("request", *_REQUEST_FIELDS)}
         used = {name: c for name, c in (given | {"prompts": prompts}).items() if c is not None}
         for name, column in used.items():
             if isinstance(column, str | Mapping) or len(column) != len(completions):
@@ -88,15 +93,15 @@ class ValidityReward:
             row = {name: column[number] for name, column in used.items()}
             # The completions of one prompt come in a run, and share its request.
             if request is None or row != previous:
-                previous, request = row, read_sample(self._body(row), self._format)
+                previous, request = row, read_request(self._body(row), self._format, sample=True)
             rewards.append(float(self._score([*self._problems(completion, request)])))
         return rewards
 
     def _body(self, row: dict[str, Any]) -> Any:
-        """A row's request. Where none is given whole, the fields that are go over the prompt's."""
-        request, fields = decoded(row.get("request"), "request"), {}
+        """A row's request. Unless one is given whole, it is the prompt's, with the given fields."""
+        request, fields = read_value(row.get("request"), "request"), {}
         if request is None:
-            columns = {name: row[name] for name in REQUEST_FIELDS if row.get(name) is not None}
+            columns = {name: row[name] for name in _REQUEST_FIELDS if row.get(name) is not None}
             request, fields = self._request, self._fields | columns
         body = _with_fields(request, fields)
         if _says_tools(request):
@@ -133,9 +138,8 @@ class ValidityReward:
             # A trainer's parser passes on whatever the model wrote, such as a name of 5.
             if not (is_message and error.field.startswith("output")):
                 raise
-            return [
-                Problem("malformed_call", 0, f"{error.field} {error.reason}", "a valid message")
-            ]
+            said = f"{error.field} {error.reason}"
+            return [Problem("malformed_call", 0, said, "a valid message")]
 
 
 def after_call(request: Request) -> Request:
@@ -147,8 +151,8 @@ def after_call(request: Request) -> Request:
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The keywords that are fields of a request, and the others."""
-    fields = {n: v for n, v in settings.items() if n in REQUEST_FIELDS and v is not None}
-    return fields, {n: v for n, v in settings.items() if n not in REQUEST_FIELDS}
+    fields = {n: v for n, v in settings.items() if n in _REQUEST_FIELDS and v is not None}
+    return fields, {n: v for n, v in settings.items() if n not in _REQUEST_FIELDS}
 
 
 def _says_tools(request: Any) -> bool:
@@ -166,15 +170,6 @@ def _with_fields(request: Any, fields: dict[str, Any]) -> Any:
     if not isinstance(request, Mapping | None):
         raise SetupError("request", f"must be a dict to take {', '.join(fields)}")
     return {**(request or {}), **fields}
-
-
-def any_tokenizer(tokenizer: Any, format: Format | None) -> Tokenizer:
-    """Training loads a tokenizer once, so it also takes a name or one of Hugging Face."""
-    if isinstance(tokenizer, Tokenizer) or tokenizer == "builtin":
-        return read_tokenizer(tokenizer, format)
-    if isinstance(tokenizer, str | os.PathLike):
-        return Tokenizer.from_pretrained(tokenizer, format)
-    return Tokenizer.from_huggingface(tokenizer, format)
 
 
 def validity_reward(completions: Sequence[Any] | None = None, **columns: Any) -> list[float]:

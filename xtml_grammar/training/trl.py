@@ -11,11 +11,10 @@ from xtml_grammar.format.definition import CALLS, Element, Format
 from xtml_grammar.format.loader import default_format
 from xtml_grammar.parser import parse_transcript
 from xtml_grammar.renderer.template import chat_template
-from xtml_grammar.request import Request
+from xtml_grammar.request import Request, read_request
 from xtml_grammar.tokenizer import Tokenizer
 from xtml_grammar.training.reward import after_call, split_settings
-from xtml_grammar.validator.conversation import read_sample
-from xtml_grammar.validator.rows import Row
+from xtml_grammar.validator.rows import PaddedRow
 
 
 def prepare_tokenizer(tokenizer: Any, format: Format | None = None) -> None:
@@ -56,7 +55,7 @@ def _response_template(format: Format) -> dict[str, Any]:
         },
         "transform": {"type": "function", "function": {"name": "{tool}", "arguments": "{content}"}},
     }
-    # With more fields than a role and a content, the reward knows a message for a parsed one.
+    # The reward takes a message with only a role and a content for raw text, so all fields are set.
     defaults = {"role": "assistant", **{channel.field: "" for channel in texts}}
     return {
         "defaults": defaults,
@@ -77,12 +76,11 @@ def _start_pattern(format: Format, element: Element, *captured: str) -> str:
 def sample_under_masks(trainer: Any, *, format: Format | None = None, **settings: Any) -> None:
     """Make a `GRPOTrainer` hold each turn of a rollout to the request that its prompt shows.
 
-    `settings` are as for `ValidityReward`: fields that go over the prompt's, and options.
+    `settings` are as for `ValidityReward`: fields that replace the prompt's, and options.
     """
     if trainer.use_vllm or trainer.use_transformers_continuous_batching:
-        raise SetupError(
-            "trainer", "must sample with `generate`, not with vLLM or continuous batching"
-        )
+        reason = "must sample with `generate`, not with vLLM or continuous batching"
+        raise SetupError("trainer", reason)
     trainer._generate_single_turn = _MaskedSampler(trainer, format or default_format(), settings)
 
 
@@ -119,10 +117,10 @@ class _MaskedSampler:
 
     def _request(self, prompt: tuple[int, ...]) -> Request:
         format, tokenizer = self._format, self._tokenizer
-        row = Row(prompt, format, tokenizer)
+        row = PaddedRow(prompt, format, tokenizer)
         ids = row.part(row.start, row.end)
         shown = parse_transcript(ids, tokenizer=tokenizer, format=format).request
-        request = read_sample(shown | self._fields, format)
+        request = read_request(shown | self._fields, format, sample=True)
         if row.after_prefix(*row.messages()[-1], request) != row.end:
             reason = "must be XTML, and end in the generation prefix of these settings"
             raise SetupError("prompt", reason)

@@ -17,11 +17,11 @@ from xtml_grammar.parser import Problems
 from xtml_grammar.request import FailedRequest, Request, read_request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 from xtml_grammar.tokenizer.by_name import load
-from xtml_grammar.validator.conversation import judge_conversation, read_sample
+from xtml_grammar.validator.conversation import judge_conversation
 from xtml_grammar.validator.exports import OtherTraffic
 from xtml_grammar.validator.judgement import Judgement, all_problems, judge
 from xtml_grammar.validator.paths import prefixes
-from xtml_grammar.validator.records import OUTPUT_FIELDS, Entry, Record, RecordReader
+from xtml_grammar.validator.records import OUTPUT_FIELDS, Entry, LogRecord, RecordReader
 from xtml_grammar.validator.transcript import judge_transcript
 
 FilePath = str | os.PathLike[str]
@@ -39,9 +39,8 @@ class Verdict(NamedTuple):
             error = XtmlError("line", "is nested too deeply")
         if isinstance(error, FailedRequest):
             return cls(Problems(), f"the request failed: {error.field} {error.reason}", "failed")
-        return cls(
-            Problems(), str(error), "skipped" if isinstance(error, OtherTraffic) else "unusable"
-        )
+        status = "skipped" if isinstance(error, OtherTraffic) else "unusable"
+        return cls(Problems(), str(error), status)
 
 
 class _Loaded(NamedTuple):
@@ -126,13 +125,12 @@ class BatchValidator:
     def reader(self, by: str | None = None) -> RecordReader:
         return RecordReader(self.request_field, self.output_field, by, self.request is not None)
 
-    def request_of(self, record: Record) -> Request | None:
+    def request_of(self, record: LogRecord) -> Request | None:
         if record.request is None or (self.transcripts and record.output is not None):
             return None
-        read = read_sample if record.is_conversation else read_request
-        return read(record.request, self.loaded.format)
+        return read_request(record.request, self.loaded.format, sample=record.is_conversation)
 
-    def judge(self, record: Record, request: Request | None) -> list[Judgement]:
+    def judge(self, record: LogRecord, request: Request | None) -> list[Judgement]:
         """A judgement for each of the record's turns. `request` is what `request_of` gave."""
         format, tokenizer, _, _ = self.loaded
         if record.failure:

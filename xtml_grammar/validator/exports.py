@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xtml_grammar.errors import XtmlError, brief
 from xtml_grammar.request import FailedRequest
+from xtml_grammar.request.fields import Fields
 from xtml_grammar.validator.paths import decoded, lookup
 
 # Each export that has no `request` field has one of these.
 MARKS = frozenset({"call_type", "model_parameters", "proxy_server_request", "input", "result"})
 _LANGFUSE_FIELDS = frozenset({"traceId", "trace_id", "modelParameters", "model_parameters"})
 _LANGFUSE_OTHERS = (
-    "SPAN",
-    "EVENT",
-    "AGENT",
-    "TOOL",
-    "CHAIN",
-    "RETRIEVER",
-    "EVALUATOR",
-    "EMBEDDING",
-    "GUARDRAIL",
+    *("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN"),
+    *("RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"),
 )
 _LITELLM_CALLS = ("completion", "responses", "messages")
 _LITELLM_GAPS = ("litellm_truncated", "redacted-by-litellm")
@@ -40,13 +34,13 @@ class Export(NamedTuple):
     request_field: str | None = None
     output_field: str | None = None
     # From the value of the output's field, and the whole record, to the output.
-    unwrap: Callable[[Any, Mapping[str, Any]], Any] = lambda output, fields: output
+    unwrap: Callable[[Any, Fields], Any] = lambda output, fields: output
 
 
 _PLAIN = Export()
 
 
-def recognise(fields: Mapping[str, Any]) -> Export:
+def recognise(fields: Fields) -> Export:
     request = fields.get("request")
     if type(request) is dict and "url" in request and "messages" not in request:
         return _har(request) if lookup(fields, "response.content") is not None else _PLAIN
@@ -61,7 +55,7 @@ def recognise(fields: Mapping[str, Any]) -> Export:
     return _PLAIN
 
 
-def _har(request: Mapping[str, Any]) -> Export:
+def _har(request: Fields) -> Export:
     body = str(lookup(request, "postData.text"))
     is_other_api = str(request["url"]).partition("?")[0].endswith(("embeddings", "_tokens"))
     if is_other_api or not ('"messages"' in body or '"input"' in body):
@@ -69,7 +63,7 @@ def _har(request: Mapping[str, Any]) -> Export:
     return Export("request.postData.text", "response.content.text", _har_body)
 
 
-def _har_body(body: Any, fields: Mapping[str, Any]) -> Any:
+def _har_body(body: Any, fields: Fields) -> Any:
     if lookup(fields, "response.status") == 0:
         raise FailedRequest("status", "is 0: no response came")
     if isinstance(body, str) and lookup(fields, "response.content.encoding") == "base64":
@@ -80,14 +74,14 @@ def _har_body(body: Any, fields: Mapping[str, Any]) -> Any:
     return body or None
 
 
-def _anthropic_result(message: Any, fields: Mapping[str, Any]) -> Any:
+def _anthropic_result(message: Any, fields: Fields) -> Any:
     if message is None and (kind := lookup(fields, "result.type")):
         error = lookup(fields, "result.error.error.message") or lookup(fields, "result.error")
         raise FailedRequest("result", f"is {brief(kind)}" + f": {brief(error, 200)}" * bool(error))
     return message
 
 
-def _litellm(fields: Mapping[str, Any]) -> Export:
+def _litellm(fields: Fields) -> Export:
     """Spend logs have the whole request. Callbacks log its messages apart from the rest."""
     kind = fields.get("call_type")
     if kind and not str(kind).endswith(_LITELLM_CALLS):
@@ -96,14 +90,14 @@ def _litellm(fields: Mapping[str, Any]) -> Export:
     return Export("proxy_server_request" if is_whole else "messages", "response", _litellm_reply)
 
 
-def _litellm_reply(reply: Any, fields: Mapping[str, Any]) -> Any:
+def _litellm_reply(reply: Any, fields: Fields) -> Any:
     text = str(reply)
     if gap := next((gap for gap in _LITELLM_GAPS if gap in text), None):
         raise XtmlError("response", f"was not logged whole: it has {gap!r}")
     return decoded(reply) or None
 
 
-def _langfuse(fields: Mapping[str, Any]) -> Export:
+def _langfuse(fields: Fields) -> Export:
     kind = fields.get("type")
     if kind in _LANGFUSE_OTHERS:
         raise OtherTraffic
@@ -112,7 +106,7 @@ def _langfuse(fields: Mapping[str, Any]) -> Export:
     return _PLAIN
 
 
-def _langfuse_message(output: Any, fields: Mapping[str, Any]) -> Any:
+def _langfuse_message(output: Any, fields: Fields) -> Any:
     """Of a streamed answer without calls, Langfuse keeps only the content."""
     value = decoded(output)
     is_answer = isinstance(value, dict) and _REPLY_FIELDS.isdisjoint(value)

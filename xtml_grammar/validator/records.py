@@ -12,13 +12,14 @@ import msgspec
 from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, SetupError, XtmlError, brief
 from xtml_grammar.request import FailedRequest, read_capture
+from xtml_grammar.request.fields import Fields
 from xtml_grammar.validator import exports
 from xtml_grammar.validator.paths import decoded, lookup, prefixes
 
 OUTPUT_FIELDS = ("output", "response")
 ID_FIELDS = ("id", "custom_id", "request_id")
 _REQUEST_FIELDS = ("body", "params", "request")
-_CONVERSATION_FIELDS = ("messages", "input")
+CONVERSATION_FIELDS = ("messages", "input")
 _STATUS_FIELDS = frozenset({"status", "status_code", "statusCode", "http_status", "level"})
 _ERROR_FIELDS = ("error", "error_str", "statusMessage", "status_message", "statusText")
 _ERROR_STATUS = re.compile(r"[45]\d\d\b|(error|errored|failed|failure)$", re.IGNORECASE)
@@ -28,14 +29,13 @@ _SETTINGS_HOLDERS = ("metadata", "modelParameters", "model_parameters")
 _SIGN_OF_OUTPUT = re.compile(r"""<\|\w+\|>|["'](assistant|choices|stop_reason)\\*["']""")
 # A line as it was read, or a row.
 type Entry = str | bytes | Mapping[str, Any]
-type Fields = Mapping[str, Any]
 
 _Members = dict[str, msgspec.Raw]
 _members = msgspec.json.Decoder(_Members).decode
 _decode = msgspec.json.decode
 
 
-class Record(msgspec.Struct):
+class LogRecord(msgspec.Struct):
     request: Any
     # None where the request is a whole conversation, or has failed.
     output: Any
@@ -50,7 +50,7 @@ class Record(msgspec.Struct):
 
 
 class RecordReader:
-    """`by` is one more field that its user looks at. `has_request` says that one stands in."""
+    """`by` is a field to group by. `has_request` says that one request serves all records."""
 
     def __init__(
         self,
@@ -96,15 +96,12 @@ class RecordReader:
         )
 
     def _decode_line(self, line: str | bytes) -> Any:
+        """Of a plain record or a batch's input, only the known fields. Any other line is whole."""
         try:
             fields = self._decode(line)
-            if type(request := fields.get("request")) is dict and self._is_plain(fields):
-                fields["request"] = _decode_members(request)
-                return fields
             is_input = "custom_id" in fields and ("body" in fields or "params" in fields)
-            if (is_input and not self._has_paths) or (
-                self._is_plain(fields) and not _is_reply(fields)
-            ):
+            is_plain = self._is_plain(fields) and not _is_reply(fields)
+            if is_plain or (is_input and not self._has_paths):
                 for name in _REQUEST_FIELDS:
                     if type(fields.get(name)) is dict:
                         fields[name] = _decode_members(fields[name])
@@ -113,36 +110,37 @@ class RecordReader:
             pass
         return jsontext.parse(line)
 
-    def record(self, fields: Fields, request: Any = None) -> Record:
+    def record(self, fields: Fields, request: Any = None) -> LogRecord:
         """`request` stands in where the record has none."""
         own, output = fields.get("request"), fields.get("output", fields.get("response"))
         if self._is_usual(fields, own, output):
-            return Record(own, output)
+            return LogRecord(own, output)
         export = exports.recognise(fields)
         request_field = self._request_field or export.request_field
         output_field = self._output_field or export.output_field
         if not output_field and _is_reply(fields):
-            return Record(request, fields)
+            return LogRecord(request, fields)
         own, lacks_tools = _own_request(fields, request_field, request is None)
-        if own is not None and not (lacks_tools and request is not None):
-            request = own
-        else:
+        # A request that stands in is better than the record's own messages without their tools.
+        if own is None or (lacks_tools and request is not None):
             lacks_tools = False
+        else:
+            request = own
         whole = None
         if not output_field and "output" not in fields and "response" not in fields:
             whole = self._conversation(fields, own)
-            if "assistant" in (lookup(whole, f"{name}.-1.role") for name in _CONVERSATION_FIELDS):
-                return Record(whole, None)
+            if "assistant" in (lookup(whole, f"{name}.-1.role") for name in CONVERSATION_FIELDS):
+                return LogRecord(whole, None)
         try:
             output = _output(fields, output_field, export)
         except FailedRequest as failure:
-            return Record(request, None, failure)
+            return LogRecord(request, None, failure)
         if output is not None:
-            return Record(request, output, None, lacks_tools)
+            return LogRecord(request, output, None, lacks_tools)
         if output_field:
             raise XtmlError("line", f"has no output in {brief(output_field)}")
         if whole and not self._hides_output(fields):
-            return Record(whole, None)
+            return LogRecord(whole, None)
         raise XtmlError("line", "has neither `output` nor `response`")
 
     def _is_usual(self, fields: Fields, request: Any, output: Any) -> bool:
@@ -155,18 +153,18 @@ class RecordReader:
 
     def _conversation(self, fields: Fields, own: Any) -> Any:
         """The record itself if it has messages, or else the request that it holds."""
-        is_request = not (self._request_field or fields.keys().isdisjoint(_CONVERSATION_FIELDS))
+        is_request = not (self._request_field or fields.keys().isdisjoint(CONVERSATION_FIELDS))
         return fields if is_request else own or decoded(batch_request(fields))
 
     def _hides_output(self, fields: Fields) -> bool:
         """A log whose outputs have another name must not be judged by its requests' histories."""
-        parts = (*_CONVERSATION_FIELDS, *_REQUEST_FIELDS, *_SETTINGS, self._request_field)
+        parts = (*CONVERSATION_FIELDS, *_REQUEST_FIELDS, *_SETTINGS, self._request_field)
         others = (value for name, value in fields.items() if name not in parts)
         return any(_SIGN_OF_OUTPUT.search(str(value)) for value in others)
 
-    def of_file(self, content: Any, request: Any) -> Record:
+    def of_file(self, content: Any, request: Any) -> LogRecord:
         """A file's content is one record, or an output alone."""
-        names = (*OUTPUT_FIELDS, *_CONVERSATION_FIELDS, "request")
+        names = (*OUTPUT_FIELDS, *CONVERSATION_FIELDS, "request")
         is_record = isinstance(content, dict) and content.get("type") != "tool_use"
         if is_record and (self._output_field or not content.keys().isdisjoint(names)):
             return self.record(content, request)
@@ -212,7 +210,7 @@ def _own_request(fields: Fields, path: str | None, is_needed: bool) -> tuple[Any
         own = {"messages" if all(lookup(item, "role") for item in own) else "input": own}
     elif not (path and isinstance(own, dict)):
         return own, False
-    is_partial = len(own) == 1 and not own.keys().isdisjoint(_CONVERSATION_FIELDS)
+    is_partial = len(own) == 1 and not own.keys().isdisjoint(CONVERSATION_FIELDS)
     holders = [*(decoded(fields.get(name)) for name in _SETTINGS_HOLDERS), fields]
     beside = {
         name: decoded(value)
@@ -220,7 +218,7 @@ def _own_request(fields: Fields, path: str | None, is_needed: bool) -> tuple[Any
         for name in _SETTINGS
         if (value := lookup(holder, name)) is not None
     }
-    if own.keys().isdisjoint(_CONVERSATION_FIELDS) and fields.get("messages"):
+    if own.keys().isdisjoint(CONVERSATION_FIELDS) and fields.get("messages"):
         beside["messages"] = decoded(fields["messages"])
     return beside | own, is_partial and beside.keys().isdisjoint(("tools", "functions"))
 

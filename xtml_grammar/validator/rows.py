@@ -21,7 +21,7 @@ from xtml_grammar.tokenizer import Tokenizer, read_ids
 _IGNORED = "<pad>"
 
 
-class Row:
+class PaddedRow:
     """Text or ids, as a list of units: ids, or else control tokens and the texts between them."""
 
     def __init__(self, row: Any, format: Format, tokenizer: Tokenizer | None) -> None:
@@ -32,12 +32,8 @@ class Row:
         if self.is_text:
             # Text may come from a tokenizer that we weren't given, and that pads with `<pad>`.
             _, stop, rest = row.rpartition(format.markers.end)
-            last = stop and re.fullmatch(r"(<[^<>\s]+>)\1*", rest)
-            known = (
-                *_controls(format, tokenizer),
-                *format.markers,
-                *(last.groups() if last else ()),
-            )
+            pad = stop and re.fullmatch(r"(<[^<>\s]+>)\1*", rest)
+            known = (*_controls(format, tokenizer), *format.markers, *(pad.groups() if pad else ()))
             self._names = {name: name for name in known if name in row}
             pattern = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
             self.units = [*filter(None, re.split(f"({pattern})", row) if pattern else [row])]
@@ -105,9 +101,8 @@ class Row:
         """Whether the row's first control token opens a message that is not the assistant's."""
         first = next((at for at in range(self.start, self.end) if self.name(at)), self.end)
         opened = self.start_tag(first, self.end)[0]
-        return self.format.assistant not in opened and any(
-            e in opened for e in self.format.messages
-        )
+        is_message = any(element in opened for element in self.format.messages)
+        return is_message and self.format.assistant not in opened
 
     def after_prefix(self, start: int, end: int, request: Request) -> int | None:
         """Where the model took over in an assistant's message, or None if it is another's.

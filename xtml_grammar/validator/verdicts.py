@@ -14,7 +14,7 @@ from xtml_grammar.parser import Chunk, Output, Problems, Turn
 from xtml_grammar.request import Request, is_reply, read_request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 from xtml_grammar.validator.judgement import all_problems, judge
-from xtml_grammar.validator.rows import Row, is_bare
+from xtml_grammar.validator.rows import PaddedRow, is_bare
 from xtml_grammar.validator.transcript import judge_transcript
 
 
@@ -35,11 +35,11 @@ def validate(
     settings = Options.for_verdicts(options)
     if isinstance(output, Turn) or is_bare(output, checked.format, found) or is_reply(output):
         return all_problems(judge(output, checked, found, settings))
-    return _validate_row(Row(output, checked.format, found), checked, found, settings)
+    return _validate_row(PaddedRow(output, checked.format, found), checked, found, settings)
 
 
 def _validate_row(
-    row: Row, request: Request, tokenizer: Tokenizer | None, options: Options
+    row: PaddedRow, request: Request, tokenizer: Tokenizer | None, options: Options
 ) -> Problems:
     start = row.start
     *prompt, last = row.messages()

@@ -16,6 +16,7 @@ from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING
 from xtml_grammar.request.apis.base import (
+    FINISH_REASONS,
     OUTPUT,
     STORED,
     Choice,
@@ -105,9 +106,8 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
     if "thinking" in fields:
         display = read_object(fields["thinking"], "thinking").get("display")
         conversation.hides_reasoning = display == "omitted"
-    reader = _BlockReader(conversation)
     if "system" in fields:
-        reader.system(fields["system"], "system")
+        _add_system(fields["system"], "system", conversation)
     messages = list(read_objects(fields.get("messages"), "messages"))
     users = (i for i in reversed(range(len(messages))) if messages[i][0].get("role") == "user")
     last_user = next(users, -1)
@@ -119,11 +119,11 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
         if role == "assistant":
             conversation.add(_turn(message, _blocks(content, where), conversation), place)
         elif role == "user":
-            reader.speak("user", list(_blocks(content, where)) or _blocks("", where))
+            _add_blocks("user", list(_blocks(content, where)) or _blocks("", where), conversation)
         elif role != "system":
             raise RequestError(f"{place}.role", f"{brief(role)} is not a known role")
         elif message.get("clear_at") != "next_user_message" or position > last_user:
-            reader.system(content, where)
+            _add_system(content, where, conversation)
     last = conversation.messages[-1] if conversation.messages else {}
     conversation.continues_unasked = last.get("role") == "assistant" and not last[CALLS]
 
@@ -146,7 +146,7 @@ def _turn(
         elif kind == "tool_use":
             name = read_name(block.get("name"), f"{where}.name")
             calls.append(chat_call(block.get("id"), name, block.get("input"), f"{where}.input"))
-            # Only Arrow gives a call the keys of the other kinds of block.
+            # A call with a null `text` has come through Arrow, which gives blocks the same keys.
             if conversation and block.get("text", "") is None:
                 conversation.is_padded = True
             if conversation and block.get("toolset_name"):
@@ -182,70 +182,56 @@ def _part(block: Json, place: str, conversation: Conversation) -> list[Json]:
         return []
 
 
-class _BlockReader:
-    def __init__(self, conversation: Conversation) -> None:
-        self.conversation = conversation
-        self.known = {name for found in conversation.tool_lists.values() for name in found.tools}
+def _add_system(content: Any, place: str, conversation: Conversation) -> None:
+    blocks = [
+        (block, where)
+        for block, where in _blocks(content, place)
+        if block.get("text") != "" and not str(block.get("text")).startswith(_BILLING_LINE)
+    ]
+    _add_blocks("system", blocks, conversation)
 
-    def system(self, content: Any, place: str) -> None:
-        blocks = [
-            (block, where)
-            for block, where in _blocks(content, place)
-            if block.get("text") != "" and not str(block.get("text")).startswith(_BILLING_LINE)
-        ]
-        self.speak("system", blocks)
 
-    def speak(self, role: str, blocks: Iterable[tuple[Json, str]]) -> None:
-        """Each run of plain blocks is one message of `role`."""
-        parts: list[Json] | None = None
-        for block, place in blocks:
-            kind = block.get("type")
-            if kind == "tool_result":
-                parts = None
-                self.result(block, place)
-            elif kind in ("tool_addition", "tool_removal"):
-                parts = None
-                self.change_tools(kind, read_object(block.get("tool"), f"{place}.tool"), place)
-            else:
-                if parts is None:
-                    parts = []
-                    self.conversation.add({"role": role, CONTENT: parts}, place)
-                parts += _part(block, place, self.conversation)
-
-    def result(self, block: Json, place: str) -> None:
-        identity = read_text(block.get("tool_use_id"), f"{place}.tool_use_id")
-        content = chat_parts(block.get(CONTENT), f"{place}.{CONTENT}", self.conversation)
-        message = {"role": "tool", "tool_call_id": identity, CONTENT: content}
-        self.conversation.add(message, place)
-
-    def change_tools(self, kind: str, change: Json, place: str) -> None:
-        """A removed tool stays declared, so the cached prefix survives, but can't be called."""
-        place = f"{place}.tool"
-        if change.get("definition") is not None:
-            place = f"{place}.definition"
-            change = read_object(change["definition"], place)
-            if read_name(change.get("name"), f"{place}.name") in self.known:
-                raise RequestError(f"{place}.name", f"{brief(change['name'])} is declared twice")
-            declare_later(self.conversation, [change], place, self.known)
-        name = read_name(change.get("name"), f"{place}.name")
-        if name not in self.known:
-            raise RequestError(f"{place}.name", f"{brief(name)} is not a declared tool")
-        if kind == "tool_removal":
-            self.conversation.withdrawn.add(name)
+def _add_blocks(role: str, blocks: Iterable[tuple[Json, str]], conversation: Conversation) -> None:
+    """Each run of plain blocks is one message of `role`."""
+    parts: list[Json] | None = None
+    for block, place in blocks:
+        kind = block.get("type")
+        if kind == "tool_result":
+            parts = None
+            identity = read_text(block.get("tool_use_id"), f"{place}.tool_use_id")
+            content = chat_parts(block.get(CONTENT), f"{place}.{CONTENT}", conversation)
+            conversation.add({"role": "tool", "tool_call_id": identity, CONTENT: content}, place)
+        elif kind in ("tool_addition", "tool_removal"):
+            parts = None
+            _change_tools(kind, block.get("tool"), f"{place}.tool", conversation)
         else:
-            self.conversation.withdrawn.discard(name)
+            if parts is None:
+                parts = []
+                conversation.add({"role": role, CONTENT: parts}, place)
+            parts += _part(block, place, conversation)
+
+
+def _change_tools(kind: str, tool: Any, place: str, conversation: Conversation) -> None:
+    """A removed tool stays declared, so the cached prefix survives, but can't be called."""
+    tool = read_object(tool, place)
+    if tool.get("definition") is not None:
+        place = f"{place}.definition"
+        tool = read_object(tool["definition"], place)
+        if read_name(tool.get("name"), f"{place}.name") in conversation.tool_names:
+            raise RequestError(f"{place}.name", f"{brief(tool['name'])} is declared twice")
+        declare_later(conversation, [tool], place)
+    name = read_name(tool.get("name"), f"{place}.name")
+    if name not in conversation.tool_names:
+        raise RequestError(f"{place}.name", f"{brief(name)} is not a declared tool")
+    if kind == "tool_removal":
+        conversation.withdrawn.add(name)
+    else:
+        conversation.withdrawn.discard(name)
 
 
 # Reading replies and streams
 
 _STOP_REASONS = {"stop": "end_turn", CALLS: "tool_use", "length": "max_tokens"}
-_FINISH_REASONS = {
-    **{reason: finish for finish, reason in _STOP_REASONS.items()},
-    "stop_sequence": "stop",
-    # Whatever else ends a turn from outside cuts it, as a token limit does.
-    **dict.fromkeys(("model_context_window_exceeded", "pause_turn", "refusal"), "length"),
-    "schema_enforcement_failed": "length",
-}
 # For each kind of delta: the field of its block that it adds to, and its own field for the text.
 _DELTAS = {
     "thinking_delta": ("thinking", "thinking"),
@@ -272,8 +258,8 @@ def read_reply(reply: Json) -> Iterator[Choice]:
         raise RequestError(OUTPUT, f"has the role {brief(reply['role'])}, not 'assistant'")
     reply = {CONTENT: [reply]} if reply.get("type") == "tool_use" else reply
     blocks = list(read_objects(reply[CONTENT], f"{OUTPUT}.{CONTENT}"))
-    reason = _FINISH_REASONS.get(str(reply.get("stop_reason")))
-    # A block's input is an object even where it was cut, so only its place shows that it was.
+    reason = FINISH_REASONS.get(str(reply.get("stop_reason")))
+    # A cut call's input is still a whole object, so a last block at the limit counts as cut.
     cut = blocks[-1:] if reason == "length" else []
     unfinished = tuple(block.get("id") for block, _ in cut if block.get("type") == "tool_use")
     yield Choice(_turn(reply, blocks, None), reason, unfinished)

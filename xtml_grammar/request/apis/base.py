@@ -7,15 +7,25 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.format.definition import CALLS
 from xtml_grammar.request.calls import PastCall
 from xtml_grammar.request.fields import Fields
-from xtml_grammar.request.model import Conversation, Request
+from xtml_grammar.request.model import LEGACY_CALL, Conversation, Request
 
 type Json = dict[str, Any]
 
 # The name of a reply in an error's message.
 OUTPUT = "output"
 STORED = "relies on what a server has stored; send the whole conversation instead"
+# One table for Chat and Anthropic, since routers pass on either API's words.
+FINISH_REASONS = {
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys((CALLS, LEGACY_CALL, "tool_use"), CALLS),
+    # Whatever else ends a turn from outside cuts it, as a token limit does.
+    **dict.fromkeys(("length", "max_tokens", "model_context_window_exceeded", "abort"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "repetition", "pause_turn"), "length"),
+    "schema_enforcement_failed": "length",
+}
 
 
 class Refusal(NamedTuple):

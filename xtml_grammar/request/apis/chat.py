@@ -16,6 +16,7 @@ from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CALLS, CONTENT
 from xtml_grammar.request import python_types
 from xtml_grammar.request.apis.base import (
+    FINISH_REASONS,
     OUTPUT,
     Choice,
     FieldTable,
@@ -26,13 +27,12 @@ from xtml_grammar.request.apis.base import (
     check_no_error,
     new_id,
 )
-from xtml_grammar.request.calls import PastCall, arguments_text, custom_input
+from xtml_grammar.request.calls import PastCall, arguments_text, chat_call, custom_input
 from xtml_grammar.request.fields import Fields, read_list, read_object, read_objects
-from xtml_grammar.request.model import INPUT, Conversation, Request
+from xtml_grammar.request.model import INPUT, LEGACY_CALL, Conversation, Request
 from xtml_grammar.request.parts import REASONING_FIELDS, chat_parts
 from xtml_grammar.request.tools import read_message_tools
 
-LEGACY_CALL = "function_call"
 _FOR_A_TEMPLATE = "is for a chat template, and can't be honoured"
 _NOT_READ_THERE = Refusal("is not read there; it belongs to the request itself")
 
@@ -108,16 +108,16 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
     roles = (*_SPEAKERS, *conversation.format.roles)
     messages += fields.get("messages", ())
     for position in _unusual(messages, roles):
-        message = messages[position]
         place = f"messages[{position - first}]"
-        message = messages[position] = _checked(python_types.message(message, place), place, roles)
+        message = _checked(messages[position], place, roles, conversation.is_sample)
+        messages[position] = message
         if message.get("tools") is not None:
             found = read_message_tools(message["tools"], f"{place}.tools")
             if found.tools and message.get("content"):
                 reason = "a message that declares tools must have no content"
                 raise RequestError(f"{place}.tools", reason)
             conversation.tool_lists[position] = found
-    # Arrow gives every message a list of calls, but so does `model_dump()`.
+    # Arrow gives even a user's message a null `tool_calls`. So does `model_dump()`: it is no proof.
     opening = messages[first] if len(messages) > first else {}
     conversation.may_be_padded = opening.get(CALLS, ()) is None and opening["role"] != "assistant"
 
@@ -140,21 +140,20 @@ def _unusual(messages: Sequence[Any], roles: tuple[str, ...]) -> Sequence[int]:
         return range(len(messages))
 
 
-def _checked(message: dict[str, Any], place: str, roles: tuple[str, ...]) -> dict[str, Any]:
+def _checked(entry: Any, place: str, roles: tuple[str, ...], is_sample: bool) -> Json:
+    message = python_types.message(entry, place)
     role = message.get("role")
-    if role == "function":
-        if not message.get("name"):
-            raise RequestError(f"{place}.role", "the role `function` needs the function's `name`")
-        # A legacy call has no id. A blank one matches nothing, so the result goes by its name.
-        message = message | {"role": "tool", "tool_call_id": ""}
-    elif role == "tool":
-        if message.get("tool_call_id") is None:
+    if role == "function" and not message.get("name"):
+        raise RequestError(f"{place}.role", "the role `function` needs the function's `name`")
+    if role == "function" or (role == "tool" and message.get("tool_call_id") is None):
+        if role == "tool" and not is_sample:
             raise RequestError(f"{place}.tool_call_id", "a tool message needs one")
-    elif role not in roles:
-        reason = f"is missing, among {brief(list(message))}"
-        raise RequestError(
-            f"{place}.role", f"{brief(role)} is not a known role" if role else reason
-        )
+        # A blank id matches no call, so the result goes by its own name or by its position.
+        message = message | {"role": "tool", "tool_call_id": ""}
+    elif not role:
+        raise RequestError(f"{place}.role", f"is missing, among {brief(list(message))}")
+    elif role != "tool" and role not in roles:
+        raise RequestError(f"{place}.role", f"{brief(role)} is not a known role")
     if message.get("tools") is not None and role not in ("system", "developer"):
         raise RequestError(f"{place}.tools", "only a system message can declare tools")
     return message
@@ -164,14 +163,6 @@ def _checked(message: dict[str, Any], place: str, roles: tuple[str, ...]) -> dic
 
 # The fields in which a model's output stands.
 _OUTPUT_FIELDS = frozenset((CONTENT, "refusal", CALLS, LEGACY_CALL, *REASONING_FIELDS))
-_FINISH_REASONS = {
-    # Routers pass on Anthropic's words as well.
-    **dict.fromkeys(("stop", "end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys((CALLS, LEGACY_CALL, "tool_use"), CALLS),
-    # Whatever else ends a turn from outside cuts it, as a token limit does.
-    **dict.fromkeys(("length", "max_tokens", "content_filter", "abort", "repetition"), "length"),
-    **dict.fromkeys(("refusal", "schema_enforcement_failed"), "length"),
-}
 # A stream may repeat these in every chunk. Its other strings come in pieces.
 _WHOLE_FIELDS = ("role", "id", "type", "name", "finish_reason")
 
@@ -198,7 +189,7 @@ def _read_choice(choice: Json, place: str) -> Choice:
     reason = choice.get("finish_reason")
     if choice.get("error") or reason == "error":
         check_no_error(choice.get("error") or "its finish reason says so", place)
-    reason = _FINISH_REASONS.get(reason) if isinstance(reason, str) else None
+    reason = FINISH_REASONS.get(reason) if isinstance(reason, str) else None
     if "message" not in choice and isinstance(choice.get("text"), str):
         return Choice(choice["text"], reason)
     message = read_object(choice.get("message", choice), f"{place}.message")
@@ -290,8 +281,7 @@ def write_call(request: Request, call: PastCall) -> Json:
     if request.kind_of(call.name) == "custom":
         custom = {"name": call.name, INPUT: custom_input(call)}
         return {"id": call.id, "type": "custom", "custom": custom}
-    function = {"name": call.name, "arguments": arguments_text(call)}
-    return {"id": call.id, "type": "function", "function": function}
+    return chat_call(call.id, call.name, arguments_text(call), call.place)
 
 
 def write_message(request: Request, turn: WrittenTurn) -> Json:

@@ -116,7 +116,7 @@ _ITEM_FIELDS = {"type", *FIELDS.honoured["input"].split(), *FIELDS.without_effec
 
 def read_conversation(fields: Fields, conversation: Conversation) -> None:
     conversation.field_names = {"tool_call_id": "call_id", "weight": "weight"}
-    # Beside Chat's messages these two are a data set's columns, so they are not in `refusals`.
+    # `refusals` hold in any API's body, but in a Chat row these two may be a data set's columns.
     for field in ("conversation", "prompt"):
         if field in fields:
             conversation.refuse_prompt(field, STORED)
@@ -133,10 +133,9 @@ def read_conversation(fields: Fields, conversation: Conversation) -> None:
 class _ItemReader:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
-        self.known = {name for found in conversation.tool_lists.values() for name in found.tools}
         # The assistant message that the next item may belong to.
         self.turn: Json | None = None
-        # Tools that a search found. They wait for the end of a run of results, which stays whole.
+        # Tools that a search found. They are declared after a run of results, not to split it.
         self.loaded: list[tuple[Any, str]] = []
 
     def read(self, items: Any) -> None:
@@ -182,7 +181,7 @@ class _ItemReader:
 
     def declare_loaded(self) -> None:
         for tools, field in self.loaded:
-            declare_later(self.conversation, tools, field, self.known)
+            declare_later(self.conversation, tools, field)
         self.loaded.clear()
 
     def other_item(self, item: Json, kind: Any, place: str) -> None:
@@ -197,11 +196,10 @@ class _ItemReader:
                 raise RequestError(f"{place}.tools", "belongs in an `additional_tools` item")
             conversation.add({"role": role, CONTENT: content}, place)
         elif kind == "additional_tools":
-            declare_later(conversation, item.get("tools"), f"{place}.tools", self.known)
+            declare_later(conversation, item.get("tools"), f"{place}.tools")
         elif kind == "configuration_update":
-            raise RequestError(
-                place, "a configuration_update is not read; set the request's fields"
-            )
+            reason = "a configuration_update is not read; set the request's fields"
+            raise RequestError(place, reason)
         else:
             conversation.refuse_prompt(place, f"a prompt can't hold an item of type {brief(kind)}")
 
@@ -224,11 +222,7 @@ def _new_turn() -> Json:
 
 
 def _add_to_turn(
-    turn: Json,
-    item: Json,
-    kind: Any,
-    place: str,
-    conversation: Conversation | None,
+    turn: Json, item: Json, kind: Any, place: str, conversation: Conversation | None
 ) -> None:
     """Without a conversation the turn is a reply, for which no prompt will be written."""
     if kind == "message":
@@ -319,7 +313,7 @@ def is_chunk(output: Json) -> bool:
 
 
 def join_chunks(chunks: list[Json]) -> Json:
-    """The last event holds the whole reply, unless the stream is cut or its server saves bytes."""
+    """The last event holds the whole reply. If it is missing or has no output, the deltas do."""
     reply: Json = {"status": "incomplete"}
     items: dict[str, Json] = {}
     deltas: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))

@@ -29,7 +29,7 @@ class ArrayReader:
         # In Latin-1 a byte is a character, so an element goes back to the bytes that it was.
         self._text = content.read(_CHUNK_BYTES).removeprefix(b"\xef\xbb\xbf").decode("latin-1")
         self._at = self._count = 0
-        # Only later records have the blanks that follow a comma, so the first buffer has no guess.
+        # The shortcut learns how records begin from one that follows a comma, so it starts off.
         self._has_guessed = True
 
     def read(self, keys: tuple[str, ...]) -> Iterator[bytes]:
@@ -58,10 +58,10 @@ class ArrayReader:
         self._take(closing)
 
     def _buffered_records(self) -> list[bytes]:
-        """A shortcut, several times as fast, which is tried once for each buffer.
+        """All the buffer's whole records at once, which is several times as fast as one by one.
 
-        Records begin alike, so the last whole one likely ends before the last such beginning.
-        If that guess is wrong, the text up to there is no array, and there are no records.
+        If the next record begins with `{"id"`, the last whole one likely ends at the last `,{"id"`.
+        If that guess is wrong, the text up to there is no JSON, and the list is empty.
         """
         if self._has_guessed or not (start := _FIRST_KEY.match(self._text, self._at)):
             return []
