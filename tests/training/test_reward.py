@@ -137,6 +137,15 @@ def test_whatever_a_trainer_parsed_is_a_reward(calls, earned):
     assert ValidityReward(REQUEST)([[message]]) == [earned]
 
 
+def test_an_empty_completion_is_a_low_reward():
+    assert ValidityReward(tools=[])([[], ""]) == [0.0, 0.0]
+
+
+def test_a_column_may_hold_arrays():
+    output = text(turn(call("now")))
+    assert validity_reward([output] * 2, tools=[numpy.array(TOOLS) for _ in "ab"]) == [1.0, 1.0]
+
+
 def test_text_that_looks_like_a_stream_is_the_models():
     events = ['data: {"choices": [{"delta": {"content": "a"}}]}', 'data: {"error": "x"}']
     assert ValidityReward(tools=[])([f"{event}\n\n" for event in events]) == [0.0, 0.0]

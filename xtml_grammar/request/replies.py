@@ -44,6 +44,10 @@ _ERROR_PAGE = re.compile(
     r"|error code: [45]\d\d\b.*|upstream (?:connect error|request timeout).*|no healthy upstream",
     re.IGNORECASE | re.DOTALL,
 )
+# A stream that ended with nothing but signs of life.
+_EMPTY_STREAM = re.compile(
+    r'(?:(?:data: ?\[DONE\]|: [^\r\n]*+|event: ?ping|data: ?\{"type": ?"ping"\})\s*+)++'
+)
 
 
 def client_message(request: Any, message: Any, finish_reason: str | None = None) -> Json:
@@ -115,7 +119,7 @@ def read_capture(output: Any) -> Any:
             return jsontext.parse(text) or output
         with suppress(ValueError):
             return [read_object(jsontext.parse(line), OUTPUT) for line in text.split("\n")]
-    elif _ERROR_PAGE.fullmatch(text):
+    elif _ERROR_PAGE.fullmatch(text) or _EMPTY_STREAM.fullmatch(text):
         check_no_error(text, OUTPUT)
     return output
 

@@ -21,6 +21,8 @@ class ModelTurn(NamedTuple):
 def model_turns(
     completion: Any, request: Request, tokenizer: Tokenizer | None
 ) -> Iterator[ModelTurn]:
+    if isinstance(completion, list | tuple) and not completion:
+        return
     if isinstance(completion, str) or not is_reply(completion):
         yield from _raw_turns(completion, request, tokenizer)
         return

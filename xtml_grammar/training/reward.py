@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from xtml_grammar import jsontext
 from xtml_grammar.errors import RequestError, SetupError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.loader import default_format
@@ -90,7 +91,7 @@ class ValidityReward:
         rewards = []
         previous, request = None, None
         for number, completion in enumerate(completions):
-            row = {name: column[number] for name, column in used.items()}
+            row = {name: jsontext.plain(column[number]) for name, column in used.items()}
             # The completions of one prompt come in a run, and share its request.
             if request is None or row != previous:
                 previous, request = row, read_request(self._body(row), self._format, sample=True)

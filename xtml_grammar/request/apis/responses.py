@@ -290,6 +290,8 @@ def is_item(entry: Json) -> bool:
 def read_reply(reply: Json) -> Iterator[Choice]:
     if reply.get("status") == "failed":
         check_no_error("its status says so", OUTPUT)
+    if reply.get("status") in ("queued", "in_progress", "cancelled") and reply.get("output") == []:
+        raise RequestError(OUTPUT, f"is {reply['status']}, and has no output")
     items = reply.get("output") if "output" in reply or "object" in reply else [reply]
     turn, unfinished, objects = _new_turn(), [], []
     for item, place in read_objects(items, f"{OUTPUT}.output"):
