@@ -18,7 +18,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xtml_grammar.errors import SetupError, brief, require
+import numpy
+
+from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.grammar import Grammar
 from xtml_grammar.request import Request
 
@@ -88,8 +90,7 @@ class LogitsProcessor:
         if tensors not in (None, *_TENSOR_LIBRARIES):
             choices = ", ".join(_TENSOR_LIBRARIES)
             raise SetupError("tensors", f"must be one of {choices}; not {brief(tensors)}")
-        self._numpy = require("numpy", "llguidance")
-        self._starts = [starts()] if callable(starts) else starts
+        self._starts = starts
         self._tensors = tensors
         self._vocab_size = vocab_size
         self._stop = stop
@@ -102,7 +103,7 @@ class LogitsProcessor:
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         """A copy of `scores`, with minus infinity for each token that may not come next."""
-        numpy, width = self._numpy, scores.shape[-1]
+        width = scores.shape[-1]
         on_host = input_ids.cpu() if hasattr(input_ids, "cpu") else input_ids
         ids = numpy.atleast_2d(numpy.asarray(on_host, numpy.int64))
         if ids.ndim != 2 or len(ids) != math.prod(scores.shape[:-1]):

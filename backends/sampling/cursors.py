@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from xtml_grammar.errors import require
+import numpy
+
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..binding import bind
@@ -24,7 +25,7 @@ class Cursor:
     def __init__(self, matcher: TurnMatcher, vocab_size: int) -> None:
         self.matcher = matcher
         self.accept = matcher.accept_token
-        self._words = require("numpy", "llguidance").zeros((1, (vocab_size + 31) // 32), "i4")
+        self._words = numpy.zeros((1, (vocab_size + 31) // 32), "i4")
         self._used_bits = vocab_size % 32
 
     def bitmask(self) -> bytes:
@@ -43,9 +44,7 @@ def cursor(
     """
     name = read_engine(engine)
     if staged or name == STAGED:
-        found = staged_matcher(
-            request, tokenizer, engine=None if name == STAGED else name, **options
-        )
+        found = staged_matcher(request, tokenizer, engine=name, **options)
         return Cursor(found, found.vocab_size)
     kind = engine_class(name)
     grammar, tokenizer = bind(request, tokenizer, kind.target, options)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, override
 
+import numpy
+
 from xtml_grammar.caching import bounded, owned
 from xtml_grammar.errors import brief, require
 from xtml_grammar.grammar import Grammar
@@ -65,7 +67,7 @@ class Xgrammar(Engine):
 
     @override
     def compile(self, text: str) -> XgrammarLeaf:
-        return XgrammarLeaf(self, self._matcher(text), require("numpy", "xgrammar").frombuffer)
+        return XgrammarLeaf(self, self._matcher(text))
 
     @override
     def compile_turn(self, grammar: Grammar) -> TurnMatcher:
@@ -83,12 +85,11 @@ class Xgrammar(Engine):
 class XgrammarLeaf(NamedTuple):
     engine: Engine
     matcher: Any
-    as_array: Any
 
     def mask(self) -> Mask:
         engine = self.engine
         bitmask = bytearray(engine.mask_bytes)
-        words = self.as_array(bitmask, "i4")
+        words = numpy.frombuffer(bitmask, "i4")
         self.matcher.fill_next_token_bitmask(words)
         if used_bits := engine.size % 32:
             words[-1] &= (1 << used_bits) - 1  # xgrammar may set the bits past the vocabulary
@@ -98,7 +99,7 @@ class XgrammarLeaf(NamedTuple):
         return bool(self.matcher.accept_token(token))
 
     def fork(self) -> XgrammarLeaf:
-        return XgrammarLeaf(self.engine, self.matcher.fork(), self.as_array)
+        return XgrammarLeaf(self.engine, self.matcher.fork())
 
 
 ENGINE = Xgrammar

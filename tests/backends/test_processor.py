@@ -104,7 +104,7 @@ def test_logits_without_the_stop_token_are_refused():
         KINDS["xgrammar"]()(torch.tensor([[1]]), torch.zeros(1, 256))
 
 
-MODULES = [staged, xgrammar, llguidance, outlines][1:]
+MODULES = [staged, xgrammar, llguidance, outlines]
 
 
 @pytest.mark.parametrize("module", MODULES)

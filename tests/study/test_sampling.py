@@ -103,7 +103,7 @@ def test_explain_says_where_and_why(engine, k3):
 def test_explain_names_the_stages():
     found = explain(text(turn(call("find", {"query": "q", "limit": 7}))), TOOLS, engine="staged")
     stages = {step.text: step.stage for step in found.steps}
-    assert stages["H"] == "text" and stages["<|sep|>"] == "tag" and "value on" in stages["7"]
+    assert stages["H"] == "text" and stages["<|sep|>"] == "tag" and stages["7"] == "value"
     assert stages["7"] in str(found) and stages["7"] in Page(found).text
 
 
