@@ -7,8 +7,11 @@ to its capacity. Any entry can be worked out again, so a mask never depends on w
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 CAPACITY = 64_000_000
@@ -35,6 +38,16 @@ class Memory:
                 old_table.pop(old_key, None)
                 self._room += old_size
         return value
+
+    @contextmanager
+    def lasting(self) -> Iterator[None]:
+        """What is stored meanwhile is never dropped. This is for a fixed amount of work."""
+        entries, room = self._entries, self._room
+        self._entries, self._room = deque(), sys.maxsize
+        try:
+            yield
+        finally:
+            self._entries, self._room = entries, room
 
     def charge(self, size: int) -> None:
         """Something that is kept has grown. This brings its end, and that of all else, nearer."""

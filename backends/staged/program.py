@@ -7,7 +7,6 @@ from itertools import batched
 from typing import NamedTuple
 
 from xtml_grammar import ir
-from xtml_grammar.caching import bounded, owned
 from xtml_grammar.compiler.layout import CompiledTurn, lay_out_turn
 from xtml_grammar.compiler.schemas import CompiledSchema
 from xtml_grammar.compiler.target import Context
@@ -40,7 +39,7 @@ class Program:
     ) -> None:
         engines = [kind(tokenizer, format, size) for kind in engine_classes(engine)]
         self.stop_id = tokenizer.marker_ids(format)[-1]
-        self.vocabulary = vocabulary = _vocabulary(tokenizer, size)
+        self.vocabulary = vocabulary = Vocabulary(tokenizer, size)
         self.graph = Graph(vocabulary)
         self.vetoes = Vetoes(self.graph, format.quote)
         self.tags = Tags(Leaves(Context(format, tokenizer, spelled), vocabulary, engines))
@@ -80,6 +79,3 @@ class Program:
             states = self.tags.states(compiled.value)
             found = self.vocabulary.memory.keep(self._schemas, compiled.value, states, size)
         return found
-
-
-_vocabulary = owned(bounded(2))(Vocabulary)

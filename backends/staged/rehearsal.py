@@ -17,6 +17,7 @@ from xtml_grammar.options import DEFAULT_OPTIONS
 from .json.translation import Scope
 from .positions import ENDED, Position
 from .program import Program
+from .states import scan_all
 
 _FORMATS = {
     "date-time": "2000-01-31T10:20:30.456Z",
@@ -30,10 +31,11 @@ _SCALARS = {"string": "é\n<字\x01", "integer": -1234567890123, "number": -12.3
 
 def rehearse(program: Program) -> None:
     leaves, tags = program.tags.leaves, program.tags
-    for alphabet in (leaves.raw, leaves.json):
-        for room in program.vocabulary.distinct_widths:
-            text = leaves.text(ir.JsonString(ir.ANY_TEXT, 0, room), alphabet)
-            text.scan(program.vocabulary.whole, [])
+    for room in leaves.json.widths:
+        string = ir.JsonString(ir.ANY_TEXT, 0, room)
+        leaves.text(string, leaves.raw).scan(program.vocabulary.whole, [])
+        text = leaves.text(string, leaves.json)
+        scan_all((text, leaves.closing_quote), program.vocabulary.whole, [])
 
     members: dict[str, Any] = {name: {"type": name} for name in _SCALARS}
     members |= {name: {"type": "string", "format": name} for name in _FORMATS}

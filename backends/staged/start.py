@@ -64,7 +64,8 @@ def _program(
 ) -> Program:
     """Does all that is needed once for a vocabulary, so that no step of a turn has to."""
     program = Program(tokenizer, format, engine, size, spelled)
-    rehearse(program)
+    with program.vocabulary.memory.lasting():
+        rehearse(program)
     return program
 
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -32,7 +32,7 @@ NO_TEXT = b"\xff"
 _MOST_LISTED = 64
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 # What JSON may have outside its strings, up to the next string or the end of a token.
-_OUTSIDE_STRINGS = re.compile(
+OUTSIDE_STRINGS = re.compile(
     rb"(?:[][{}:,\s]|[-+.\deE]|true|false|null)*+(?:\"|(?:t|tru?|fa?|fals?|n|nul?)?\Z)"
 )
 _CLOSES_SOMETHING = re.compile(rb'[",\]}]')
@@ -47,6 +47,7 @@ class Group:
         self.vocabulary = vocabulary
         self.is_whole = is_whole
         self.rests = rests
+        self.longest = max(map(len, rests), default=0)
         self._unions: dict[Group, Group] = {}
         self._shortened: dict[bytes, Group | None] = {}
 
@@ -125,8 +126,8 @@ class Vocabulary:
         self.widths: Ids = self.lengths - self.count(_CONTINUATION_BYTES)
         self.distinct_widths: list[int] = numpy.unique(self.widths).tolist()
 
-        self._groups: dict[tuple[bool, frozenset[tuple[bytes, int]]], Group] = {}
-        self.outside_strings = [t for t, text in enumerate(tokens) if _OUTSIDE_STRINGS.match(text)]
+        self._groups: dict[tuple[bool, Hashable], Group] = {}
+        self.outside_strings = [t for t, text in enumerate(tokens) if OUTSIDE_STRINGS.match(text)]
         closing = [token for token, text in enumerate(tokens) if _CLOSES_SOMETHING.search(text)]
         self.closing = Index(tokens, closing)
         self.with_comma = [token for token in closing if b"," in tokens[token]]
@@ -155,8 +156,19 @@ class Vocabulary:
             return self.whole if is_whole else None
         key = is_whole, distinct
         return self._groups.get(key) or self.memory.keep(
-            self._groups, key, self._as_group(distinct, is_whole), ENTRY_BYTES * len(distinct)
+            self._groups, key, self._as_group(distinct, is_whole), ENTRY_BYTES + 200 * len(distinct)
         )
+
+    def group_at(self, ids: Ids, taken: Ids, is_whole: bool) -> Group | None:
+        """The group of what is left of these tokens, after so many of their bytes."""
+        key = is_whole, (self.offsets[ids] + taken).tobytes()
+        found = self._groups.get(key)
+        if found is None:
+            pairs = zip(ids.tolist(), taken.tolist(), strict=True)
+            found = self.group(((self.tokens[t][start:], t) for t, start in pairs), is_whole)
+            if found:
+                self.memory.keep(self._groups, key, found, ENTRY_BYTES + len(key[1]))
+        return found
 
     def _as_group(self, pairs: Iterable[tuple[bytes, int]], is_whole: bool = False) -> Group:
         rests: dict[bytes, list[int]] = {}

@@ -31,8 +31,9 @@ class Syntax(NamedTuple):
     # Before the first member, and before each later one.
     first: States
     separator: States
-    # On both sides of a key's text. In a tag, the quotes belong to the ids around it.
-    quote: States
+    # The quotes around a key. In a tag, they belong to the ids on either side.
+    before_key: States
+    after_other_key: States
     # A key's text as the vetoes read it, and its spellings up to the value's side of the quote.
     key_text: Callable[[str], bytes]
     spellings: Callable[[str], Iterable[Spelling]]
@@ -173,7 +174,7 @@ class Key(Rule):
     def flags(self) -> int:  # type: ignore[override]
         shape = self.members.shape
         # A key in a tag has no opening quote of its own, so the watch on it begins here.
-        is_watched = shape.regions and not shape.syntax.quote
+        is_watched = shape.regions and not shape.syntax.before_key
         return self.members.flags | BEFORE_KEY | (OTHER_KEYS if is_watched else 0)
 
     @override
@@ -181,10 +182,10 @@ class Key(Rule):
         members, available = self.members, self.available
         shape = members.shape
         if declared := available & shape.declared:
-            yield *shape.syntax.quote, Word(shape.branch, declared, members)
+            yield *shape.syntax.before_key, Word(shape.branch, declared, members)
         for number, start, _ in shape.regions:
             if available >> number & 1:
-                yield *shape.syntax.quote, start, OtherKeyEnd(members, number)
+                yield *shape.syntax.before_key, start, OtherKeyEnd(members, number)
 
     @override
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:
@@ -208,4 +209,4 @@ class OtherKeyEnd(Rule):
 
     @override
     def ways(self) -> Iterator[States]:
-        yield *self.members.shape.syntax.quote, *self.members.after(self.number)
+        yield *self.members.shape.syntax.after_other_key, *self.members.after(self.number)

@@ -148,7 +148,7 @@ class Reader:
         self.mode = Mode.OUTSIDE
         if position and any(type(reading.state) is Key for reading in position.readings):
             self.position = position
-            if not any(key.members.shape.syntax.quote for key in self._states(Key)):
+            if not any(key.members.shape.syntax.before_key for key in self._states(Key)):
                 # A key has no opening quote here, so its ways are opened by hand.
                 starts = [
                     self.graph.stack(way, reading.then) if way else reading

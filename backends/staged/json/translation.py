@@ -40,14 +40,8 @@ class Json:
     def __init__(self, leaves: Leaves, punctuation: Punctuation) -> None:
         self.leaves = leaves
         self.vocabulary = leaves.vocabulary
-        marks = (
-            punctuation.comma,
-            COLON,
-            ir.literal('"'),
-            *punctuation.brackets,
-            *punctuation.braces,
-        )
-        self.comma, self.colon, self.quote, *brackets = (leaves.mark(_language(m)) for m in marks)
+        marks = punctuation.comma, COLON, *punctuation.brackets, *punctuation.braces
+        self.comma, self.colon, *brackets = (leaves.mark(_language(mark)) for mark in marks)
         self.open_array, self.close_array, self.open_object, self.close_object = brackets
         self.values: dict[ir.Node, Value] = {}
 
@@ -93,7 +87,7 @@ class Scope:
         json, leaves, vocabulary = self.json, self.json.leaves, self.json.vocabulary
         match node:
             case ir.JsonString():
-                yield json.quote, leaves.text(node, leaves.json), json.quote
+                yield leaves.opening_quote, leaves.text(node, leaves.json), leaves.closing_quote
             case ir.JsonObject():
                 shape = objects.ObjectShape(node, self._object_syntax, vocabulary)
                 yield json.open_object, objects.Members(shape)
@@ -104,7 +98,7 @@ class Scope:
                 yield (leaves.number(node),)
             case ir.JsonEnum(texts):
                 words = ((0, word) for text in texts for word in json.spellings(text))
-                yield json.quote, Word(Branch(words, vocabulary, "constant"))
+                yield leaves.opening_quote, Word(Branch(words, vocabulary, "constant"))
             case ir.JsonConstant(constant):
                 yield (Word(Branch([(0, _CONSTANTS[constant])], vocabulary, "constant")),)
             case ir.Choice(options):
@@ -121,7 +115,8 @@ class Scope:
             close=(json.close_object,),
             first=(),
             separator=(json.comma,),
-            quote=(json.quote,),
+            before_key=(json.leaves.opening_quote,),
+            after_other_key=(json.leaves.closing_quote,),
             key_text=str.encode,
             spellings=json.spellings,
             other_key=partial(other_key, json.leaves, json.leaves.json),
@@ -131,7 +126,7 @@ class Scope:
     @cached_property
     def _array_syntax(self) -> arrays.Syntax:
         json = self.json
-        marks = json.close_array, json.comma, json.quote
+        marks = json.close_array, json.comma, json.leaves.opening_quote
         return arrays.Syntax(*marks, self.value, self._numbered, self.variety)
 
     def _numbered(self, enum: ir.JsonEnum) -> Branch:

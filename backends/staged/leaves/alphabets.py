@@ -7,6 +7,7 @@ piece of code follows them all: each byte narrows the range of characters that m
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from xtml_grammar.charset import Charset
 from xtml_grammar.format.definition import Format
 from xtml_grammar.format.lexemes import SHORT_ESCAPES
 
-from ..vocabulary import Vocabulary
+from ..vocabulary import OUTSIDE_STRINGS, Vocabulary
 
 
 class Digit:
@@ -72,13 +73,14 @@ class Alphabet:
         markers: Iterable[str],
         unwritten: Charset = (),
         escapes: Iterable[Notation] = (),
-        ends: bytes = b"",
+        sequel: bytes | None = None,
     ) -> None:
-        """`unwritten` can't stand for itself. A token can go on after the text at one of `ends`."""
+        """`unwritten` can't stand for itself. `sequel` is a pattern for how a token may go on
+        after the text. Without one, the text ends only between tokens."""
         self.vocabulary = vocabulary
         self.markers = frozenset(marker.encode() for marker in markers)
         self.marker_starts = {word[:end] for word in self.markers for end in range(1, len(word))}
-        self.ends = ends
+        self.is_sequel = re.compile(sequel).match if sequel is not None else None
         raw = (n._replace(characters=charset.subtract(n.characters, unwritten)) for n in _UTF8)
         self.notations = (*raw, *escapes)
         special = [
@@ -88,6 +90,9 @@ class Alphabet:
         is_plain = vocabulary.is_utf8 & (vocabulary.count(bytes(special) + _RARE_CONTROLS) == 0)
         self.divide(is_plain, ~is_plain)
         begins_marker = vocabulary.count(bytes(marker[0] for marker in self.markers)) > 0
+        # Every number of characters that a token can write. An escape is shorter than its bytes.
+        others = range(int(vocabulary.widths[vocabulary.count(bytes(special)) > 0].max(initial=0)) + 1)
+        self.widths = sorted({*vocabulary.distinct_widths, *others})
         # True for each token that changes nothing in free text.
         self.neutral = (is_plain & ~begins_marker).tobytes()
 
@@ -95,6 +100,13 @@ class Alphabet:
         self.plain_ids = is_plain.nonzero()[0]
         self.plain = self.vocabulary.bits(self.plain_ids)
         self.other_ids = is_other.nonzero()[0]
+        # True for each byte of the vocabulary's text at which a sequel begins.
+        self.sequel_starts = numpy.zeros(len(self.vocabulary.text), numpy.bool_)
+        for token in self.other_ids.tolist() if (is_sequel := self.is_sequel) else ():
+            text, offset = self.vocabulary.tokens[token], int(self.vocabulary.offsets[token])
+            for start in range(1, len(text)):
+                if is_sequel and is_sequel(text, start):
+                    self.sequel_starts[offset + start] = True
 
     def marker_steps(self, begun: bytes) -> dict[int, bytes | None]:
         """The bytes that go on with a marker or begin one. None is for a byte that finishes one."""
@@ -122,7 +134,7 @@ def in_json(vocabulary: Vocabulary, markers: Sequence[str], is_free: bool) -> Al
         Notation(_PAIR, _ASTRAL, 0x10000),
         *(_escape(character, f"\\{letter}") for character, letter in SHORT_ESCAPES.items()),
     ]
-    return Alphabet(vocabulary, markers, unwritten, escapes, b'"')
+    return Alphabet(vocabulary, markers, unwritten, escapes, b'"' + OUTSIDE_STRINGS.pattern)
 
 
 def in_attribute(vocabulary: Vocabulary, markers: Sequence[str], format: Format) -> Alphabet:
@@ -131,9 +143,9 @@ def in_attribute(vocabulary: Vocabulary, markers: Sequence[str], format: Format)
     return Alphabet(vocabulary, markers, unwritten, map(_escape, escapes, escapes.values()))
 
 
-def between_values(vocabulary: Vocabulary) -> Alphabet:
+def between_values(vocabulary: Vocabulary, sequel: bytes = OUTSIDE_STRINGS.pattern) -> Alphabet:
     """For JSON's numbers and punctuation. Only a token that is all numerals is plain."""
-    alphabet = Alphabet(vocabulary, (), ends=bytes(range(256)))
+    alphabet = Alphabet(vocabulary, (), sequel=sequel)
     is_numeral = vocabulary.count(b"0123456789+-.eE") == vocabulary.lengths
     is_json = numpy.zeros(vocabulary.size, numpy.bool_)
     is_json[vocabulary.outside_strings] = True

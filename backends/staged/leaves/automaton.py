@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Hashable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from xtml_grammar import charset, ir, limits
 from xtml_grammar.charset import Charset
-from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.limits import Budget
 from xtml_grammar.regular.automaton import distances
 from xtml_grammar.regular.derivatives import Stepper
 
@@ -44,6 +45,7 @@ class Automaton:
         self._counts: dict[tuple[Hashable, int, int | None], int] = {}
         # Entry k has each state's fewest characters to finish, beyond k that must come anyway.
         self._overshoots: list[list[float]] = []
+        self._slacks: list[float] = [0]
 
     def row(self, state: Any) -> Row:
         if state not in self._rows:
@@ -102,8 +104,7 @@ class Automaton:
             budget.spend(len(states))
             last = found[-1]
             found.append([min((last[t] for _, t in s.edges), default=math.inf) for s in states])
-        if min(least + 1, len(found)) * len(states) > limits.MAX_AUTOMATON_STEPS:
-            raise TooComplex
+        self._slacks = list(accumulate(map(max, found), max))
 
     def fits(self, state: Any, least: int, most: int | None) -> bool:
         """Whether a state can finish in `least` to `most` more characters."""
@@ -113,7 +114,7 @@ class Automaton:
 
     def slack(self, least: int) -> float:
         """The most characters beyond its least length that any state may need to finish."""
-        return max(map(max, self._overshoots[: least + 1]), default=0)
+        return self._slacks[min(least, len(self._slacks) - 1)]
 
     def count(self, state: Hashable, least: int, most: int | None) -> int:
         """The strings that finish from a state, up to PLENTY. For long ones it may say too few."""

@@ -47,6 +47,10 @@ class Leaves:
         self.json = alphabets.in_json(vocabulary, markers, is_free=True)
         self._patterned_json = alphabets.in_json(vocabulary, markers, is_free=False)
         self._between_values = alphabets.between_values(vocabulary)
+        # Anything may follow the quote that opens a string.
+        before_text = alphabets.between_values(vocabulary, sequel=b"")
+        self.opening_quote = Leaf(ir.literal('"'), before_text, "punctuation").start
+        self.closing_quote = self.mark(ir.literal('"'))
         # What is not enforced, by the node that asked for it.
         self.losses: Any = WeakKeyDictionary()
         self._known: dict[Hashable, Any] = {}
@@ -99,16 +103,14 @@ class Leaves:
             return leaf.bounded(0, most)
 
     def _leaf(self, language: ir.Node, alphabet: Alphabet, is_bounded: bool) -> Leaf:
-        if found := self._lasting.get((language, alphabet)):
-            if language is ir.ANY_TEXT or not is_bounded:
-                return found
+        found = self._lasting.get((language, alphabet))
+        if found and (language is ir.ANY_TEXT or not is_bounded):
+            return found
         key = language, alphabet, is_bounded
         found = self._known.get(key)
         if found is None:
             alphabet = self._patterned_json if alphabet is self.json else alphabet
-            found = self._on_engine(
-                self._followed(language, alphabet, is_bounded), alphabet, language
-            )
+            found = self._on_engine(self._followed(language, alphabet, is_bounded), alphabet)
             self.vocabulary.memory.keep(self._known, key, found, _LEAF_BYTES)
         return found
 
@@ -118,31 +120,18 @@ class Leaves:
         if is_bounded or not facts or facts.size > _SMALL_EXPRESSION:
             language = machine_of(language, budget)
         markers = tuple(self.context.format.markers)
-        if alphabet.markers and not alphabet.ends and _may_force(language, markers):
+        if alphabet.markers and not alphabet.is_sequel and _may_force(language, markers):
             unmarked = ir.intersection(language, ir.complement(holding(markers)))
             language = machine_of(unmarked, budget)
         if language is ir.NOTHING:
             raise TooComplex
         return language
 
-    def _on_engine(
-        self, language: ir.Node, alphabet: Alphabet, source: ir.Node | None = None
-    ) -> Leaf:
-        """`source` is the language as the schema wrote it, which an engine may read faster."""
-        language_facts = measure(source or language)
-        written = (
-            source
-            if source
-            and language_facts
-            and language_facts.size <= _SMALL_EXPRESSION
-            and not _may_force(source, tuple(self.context.format.markers))
-            else language
-        )
-        engines = [e for e in self.engines if not e.compiles_masks or _is_quick(written)]
-        masks = EngineMasks(written, engines, self.context, self.vocabulary)
-        return Leaf(
-            language, alphabet, f"value on {engines[0].name}" if engines else "value", masks
-        )
+    def _on_engine(self, language: ir.Node, alphabet: Alphabet) -> Leaf:
+        engines = [e for e in self.engines if not e.compiles_masks or _is_quick(language)]
+        masks = EngineMasks(language, engines, self.context, self.vocabulary)
+        stage = f"value on {engines[0].name}" if engines else "value"
+        return Leaf(language, alphabet, stage, masks)
 
     def custom(self, unit: ir.Unit) -> State:
         if isinstance(unit.body, ir.Text):

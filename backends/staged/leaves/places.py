@@ -159,6 +159,13 @@ class Places:
             widths[going] += [width for _, _, width in ends]
         return Outcomes(ids, places, taken, widths)
 
+    def accepting(self, numbers: Ids) -> numpy.ndarray:
+        """Whether the text can end at each of these places."""
+        present = numpy.bincount(numbers).astype(numpy.bool_)
+        for number in present.nonzero()[0].tolist():
+            present[number] = self.all[number].accepting
+        return present[numbers]
+
     def _tabulated(self, numbers: list[int]) -> numpy.ndarray:
         """The table of rows, in which at least those of these places are filled in."""
         with self.lock:

@@ -21,7 +21,7 @@ from xtml_grammar.caching import bounded, owned
 
 from ..memory import ENTRY_BYTES
 from ..states import State, Step
-from ..vocabulary import Bits, Group, Ids, Part, Vocabulary, ids_of
+from ..vocabulary import Bits, Group, Ids, Part, Vocabulary, ids_of, united
 from .alphabets import Alphabet
 from .automaton import PLENTY, Automaton
 from .places import Outcomes, Place, Places
@@ -71,40 +71,39 @@ class Leaf:
         return self._uncounted.get(place) or self._uncounted.setdefault(place, Text(self, place))
 
     def scan(self, place: Place, group: Group, least: int, most: int | None) -> _Scan:
-        widths = self.vocabulary.distinct_widths
-        if self._is_uniform and most is not None:
-            # Bounds that no token tells apart share their masks.
-            most = None if most >= widths[-1] else max(widths[bisect_right(widths, most) - 1], 0)
-            least = min(least, widths[-1] + 1, math.inf if most is None else most + 1)  # type: ignore[assignment]
+        # Bounds that no token of the group tells apart share their answer.
+        widest = self.vocabulary.distinct_widths[-1] if group.is_whole else group.longest
+        if most is not None and most >= max(widest, least) + self.automaton.slack(least):
+            most = None
+        if self._is_uniform:
+            least = min(least, widest + 1)
+            if most is not None and not group.rests:
+                most = self.alphabet.widths[bisect_right(self.alphabet.widths, most) - 1]
         key = place, group, (least, most)
         found = self._scans.get(key)
         if found is None:
-            found = self._scan(*key)
+            found = self._scan_rests(*key) if group.rests else self._scan_vocabulary(place, key[2])
             size = ENTRY_BYTES + sum(map(len, found.allowed))
             self.vocabulary.memory.keep(self._scans, key, found, size)
         return found
 
-    def _scan(self, place: Place, group: Group, bounds: Bounds) -> _Scan:
-        allowed: list[Part] = []
+    def _scan_rests(self, place: Place, group: Group, bounds: Bounds) -> _Scan:
         inside: list[int] = []
         left: list[tuple[bytes, int]] = []
-        if group.is_whole and group.rests:
-            whole = self.scan(place, self.vocabulary.whole, *bounds)
-            allowed += whole.allowed
-            left += whole.left.pairs() if whole.left else []
-        elif group.is_whole:
-            allowed.append(self._scan_vocabulary(place, bounds, left))
-        row, ends = place.row or self._places.row_of(place), self.alphabet.ends
+        row, is_sequel = place.row or self._places.row_of(place), self.alphabet.is_sequel
+        can_end = _can_end(place, 0, bounds)
         for rest, tokens in group.rests.items():
-            if row[rest[0]] or (place.accepting and rest[0] in ends):
+            if row[rest[0]] or can_end:
                 end, taken, width = place.follow(rest)
                 if taken == len(rest):
                     inside += tokens if self.goes_on(end, width, bounds) else ()
-                elif rest[taken] in ends and _can_end(end, width, bounds):
+                elif is_sequel and is_sequel(rest, taken) and _can_end(end, width, bounds):
                     left += [(rest[taken:], token) for token in tokens]
-        allowed.append(tuple(sorted(inside)))
-        is_whole = group.is_whole and _can_end(place, 0, bounds)
-        return _Scan(list(filter(None, allowed)), self.vocabulary.group(left, is_whole))
+        found = _Scan([tuple(sorted(inside))] if inside else [], self.vocabulary.group(left))
+        if not group.is_whole:
+            return found
+        whole = self.scan(place, self.vocabulary.whole, *bounds)
+        return _Scan(whole.allowed + found.allowed, united(whole.left, found.left))
 
     def goes_on(self, end: Place, width: int, bounds: Bounds) -> bool:
         """Whether the text can still be finished, after a token of `width` that led to `end`."""
@@ -113,24 +112,19 @@ class Leaf:
             return most is None or width <= most
         return end.fits(max(least - width, 0), None if most is None else most - width)
 
-    def _scan_vocabulary(self, place: Place, bounds: Bounds, left: list[tuple[bytes, int]]) -> Part:
-        """The tokens that stay inside. What is left of those that go beyond is added to `left`."""
-        vocabulary = self.vocabulary
-        ids, ends, taken, widths = others = self._other_outcomes(place)
+    def _scan_vocabulary(self, place: Place, bounds: Bounds) -> _Scan:
+        vocabulary, (least, most) = self.vocabulary, bounds
+        ids, ends, taken, widths = self._other_outcomes(place)
         is_inside = taken == vocabulary.lengths[ids]
-        if self.alphabet.ends:
-            stopped = zip(*(column[~is_inside].tolist() for column in others), strict=True)
-            for token, number, count, width in stopped:
-                text = vocabulary.tokens[token]
-                if text[count] in self.alphabet.ends and _can_end(
-                    self._places.all[number], width, bounds
-                ):
-                    left.append((text[count:], token))
+        leaves = ~is_inside & self.alphabet.sequel_starts[vocabulary.offsets[ids] + taken - is_inside]
+        leaves &= self._places.accepting(ends) & (widths >= least)
+        leaves &= most is None or widths <= most
+        left = vocabulary.group_at(ids[leaves], taken[leaves], _can_end(place, 0, bounds))
+
         plain = None if place.unfinished else self._plain_tokens(place)
         inside = self._going_on(ids[is_inside], ends[is_inside], widths[is_inside], bounds)
         if plain is not None and bounds != _UNBOUNDED:
-            # A token that leaves room for the longest ending that any state needs is safe.
-            least, most = bounds
+            # A token is safe if it leaves room for the longest ending that any state needs.
             slack, room = self.automaton.slack(least), math.inf if most is None else most
             is_tight = slack == math.inf or least + slack > room
             safe = _fitting(vocabulary, 0 if is_tight and not self._is_uniform else room - slack)
@@ -139,11 +133,11 @@ class Leaf:
                 ids, ends, _, widths = self._places.run(place, doubtful)
                 inside = numpy.concatenate([inside, self._going_on(ids, ends, widths, bounds)])
             plain = plain & safe
-        return vocabulary.part(plain, inside)
+        return _Scan(list(filter(None, [vocabulary.part(plain, inside)])), left)
 
     def _going_on(self, ids: Ids, ends: Ids, widths: Ids, bounds: Bounds) -> Ids:
-        if bounds == _UNBOUNDED:
-            return ids
+        if self._is_uniform or bounds == _UNBOUNDED:
+            return ids if bounds[1] is None else ids[widths <= bounds[1]]
         base = self.vocabulary.longest + 1
         pairs, which = numpy.unique(ends * base + widths, return_inverse=True)
         places = self._places.all
