@@ -8,69 +8,12 @@ import pytest
 
 from tests.data import generated_tokenizer
 from tests.engines import Judge
+from tests.staged.schemas import random_case
 from tests.staged.walking import accepted_tokens, follows, mask_of, start
-from tests.turns import INTEGER, STRING, answer_format, chat, members, tool
 from xtml_grammar import RequestError, compile_request, validate
 from xtml_grammar.backends.sampling import Sampler
 
 SEEDS = range(int(os.environ.get("XTML_FUZZ_SEEDS", "40")))
-KEYS = ["a", "ab", "the", "_id", "é", 'q"&', ""]
-
-
-def random_value_schema(rng, depth):
-    leaves = [
-        STRING,
-        INTEGER,
-        {},
-        {"type": "boolean"},
-        {"type": ["string", "null"], "maxLength": rng.randrange(6)},
-        {"type": "string", "minLength": 2, "maxLength": rng.randrange(2, 40)},
-        {"type": "string", "pattern": rng.choice(["^[A-Za-z ]+$", "^a.?é$", "b$", "^[^<]{2}$"])},
-        {"type": "string", "format": rng.choice(["date", "ipv4"])},
-        {"type": "number", "minimum": -1.5, "maximum": 20},
-        {"enum": rng.sample(["", "a", "ab", "the end", "日本", 1, 12, None, [1]], 4)},
-        {"anyOf": [{"const": "auto"}, {"type": "string", "pattern": "^a[a-z]$"}]},
-    ]
-    if not depth or rng.random() < 0.65:
-        return rng.choice(leaves)
-    if rng.random() < 0.5:
-        return {"type": "array", "items": random_value_schema(rng, depth - 1), "maxItems": 3}
-    return random_object(rng, depth - 1)
-
-
-def random_object(rng, depth):
-    keys = rng.sample(KEYS, rng.randint(1, 4))
-    properties = {key: random_value_schema(rng, depth) for key in keys}
-    extras = [
-        *[{}] * 5,
-        {"additionalProperties": rng.choice([True, INTEGER])},
-        {"patternProperties": {"^x[12]$": INTEGER}, "additionalProperties": False},
-        {"minProperties": rng.randint(1, len(keys))},
-        {"maxProperties": 2},
-        {"dependentRequired": {keys[0]: [keys[-1]]}},
-        {"properties": properties | {"next": {"$ref": "#"}}},
-    ]
-    return members(keys[: rng.randrange(3)]) | {"properties": properties} | rng.choice(extras)
-
-
-def random_case(rng):
-    def parameters():
-        is_union = rng.random() < 0.2
-        return (
-            {"anyOf": [random_object(rng, 1) for _ in "ab"]} if is_union else random_object(rng, 2)
-        )
-
-    names = rng.sample(["get", "get_time", "get_the_time", "写", "a&b"], rng.randint(1, 3))
-    request = chat(
-        tools=[tool(name, parameters(), strict=rng.random() < 0.9) for name in names],
-        tool_choice=rng.choice(["auto", "required", "required"]),
-        parallel_tool_calls=rng.random() < 0.7,
-        thinking={"type": rng.choice(["enabled", "disabled"])},
-    )
-    if rng.random() < 0.25:
-        request["response_format"] = answer_format(random_object(rng, 1))
-    options = [{}, {}, {"exact_index": True}, {"undeclared_keys": "allow"}, {"thinking_budget": 3}]
-    return request, rng.choice([*options, {"spelled_markers": True}])
 
 
 class CheckedCursor:
@@ -82,7 +25,7 @@ class CheckedCursor:
 
     def bitmask(self):
         self.masks.append(mask_of(self.matcher))
-        if self.rng.random() < (0.1 if self.matcher.stage.startswith("value") else 0.02):
+        if self.rng.random() < (0.02 if self.matcher.stage == "tag" else 0.08):
             assert (accepted_tokens(self.matcher) == self.masks[-1]).all(), self.matcher.stage
         if self.rng.random() < 0.1:
             self.go_back_and_return()
