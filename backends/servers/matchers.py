@@ -40,7 +40,8 @@ class Matchers:
         self.record = record
         self._service = service
         settings = service.settings
-        self._settings = settings.options | {"vocab_size": vocab_size, "engine": settings.engine}
+        self._settings: dict[str, Any] = {"vocab_size": vocab_size, "engine": settings.engine}
+        self._settings |= settings.options
         markers = service.tokenizer.marker_ids(service.format)
         _, self.close_id, _, self.stop_id = markers
         self.other_controls = service.tokenizer.control_ids.difference(markers)

@@ -36,7 +36,7 @@ class OperatorSettings:
     always_constrain: bool = False
 
     def format(self, model_type: str | None = None) -> Format:
-        return _format(self.definition, self.profile_for(model_type))
+        return _format(self, model_type)
 
     def profile_for(self, model_type: str | None) -> str:
         return self.profile or profile_for_model(model_type) or "k3"
@@ -47,8 +47,8 @@ def operator_settings() -> OperatorSettings:
 
 
 @bounded(8)
-def _format(definition: str | None, profile: str) -> Format:
-    return load_format(definition, profile)
+def _format(settings: OperatorSettings, model_type: str | None) -> Format:
+    return load_format(settings.definition, settings.profile_for(model_type))
 
 
 @bounded(4)
