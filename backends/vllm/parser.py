@@ -49,6 +49,10 @@ class XtmlParser(Parser):
             request.vllm_xargs = (request.vllm_xargs or {}) | {HAS_STOPS: 1}
         if not request.ignore_eos:
             request.stop_token_ids = list({*(request.stop_token_ids or ()), self._service.stop_id})
+        # A caller of `parse` that has no ids gives it text, which must spell the markers exactly.
+        request.skip_special_tokens = False
+        if hasattr(request, "spaces_between_special_tokens"):
+            request.spaces_between_special_tokens = False
         return request
 
     def _constrain(self, request: Any) -> None:

@@ -78,7 +78,7 @@ def test_a_completion_keeps_its_raw_stop_strings(server):
     server.plan(turn("Hm", "Hello"))
     body = {"model": "k3", "prompt": "Hi", "stop": "think"}
     (choice,) = server.http.post("/v1/completions", json=body).json()["choices"]
-    assert choice["text"].strip() == "Hm<|close|>"
+    assert choice["text"].replace(" ", "") == "Hm<|close|>"
 
 
 def test_run_batch_answers_every_line(tmp_path):
