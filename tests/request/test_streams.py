@@ -263,6 +263,26 @@ def test_a_failed_request(output):
         parse(read_capture(output))
 
 
+@pytest.mark.parametrize(
+    ("identity", "name", "arguments", "code"),
+    [
+        ("1", "", "{}", "malformed_call"),
+        ("1", 5, "{}", "malformed_call"),
+        ("1", "now", [1], "invalid_json"),
+        (" ", "now", "{}", "bad_call_id"),
+    ],
+)
+@pytest.mark.parametrize("api", REQUESTS)
+def test_a_faulty_call_is_the_models_problem_in_every_api(api, identity, name, arguments, code):
+    function = {"name": name, "arguments": arguments}
+    reply = {
+        "chat": {"tool_calls": [{"id": identity, "function": function}]},
+        "responses": {"output": [{"type": "function_call", "call_id": identity, **function}]},
+        "anthropic": [{"type": "tool_use", "id": identity, "name": name, "input": arguments}],
+    }[api]
+    assert [problem.code for problem in validate(reply, REQUESTS[api])] == [code]
+
+
 TELEMETRY = {"role": "assistant", "parts": [{"type": "text", "content": "Hi"}]}
 
 

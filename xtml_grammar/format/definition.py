@@ -133,6 +133,13 @@ class Format:
 
     def turn_channels(self, thinking: bool) -> tuple[Channel, ...]:
         """The channels of a turn, from the one that a prompt opens."""
+        return self._turn_channels[thinking]
+
+    @cached_property
+    def _turn_channels(self) -> dict[bool, tuple[Channel, ...]]:
+        return {thinking: self._find_turn_channels(thinking) for thinking in (False, True)}
+
+    def _find_turn_channels(self, thinking: bool) -> tuple[Channel, ...]:
         channels = [c for c in self.channels if thinking or not c.optional or c.field != REASONING]
         first = next(i for i, c in enumerate(channels) if self.is_required(c) or c.field == CONTENT)
         return tuple(channels[first:])

@@ -7,8 +7,7 @@ from .calls import Call
 from .complete import Output, parse, parse_choices
 from .draft import Delta
 from .lexer import Chunk
-from .problems import Problems, Source
-from .result import Turn
+from .result import Problems, Source, Turn
 from .stream import StreamParser
 from .transcript import Transcript, parse_transcript
 

@@ -12,10 +12,11 @@ from xtml_grammar.errors import brief
 from xtml_grammar.jsontext import TYPE_NAMES, pointer_to, quote
 from xtml_grammar.parser.members import FirstMembers, without_repeats
 from xtml_grammar.problem import HALF_CHARACTER, Problem
+from xtml_grammar.request.calls import chat_call
 
 
 class Call:
-    """The JSON text gets its closing brace from `finish` alone, so a broken call never parses."""
+    """Only `finish` writes the closing brace, so a client can't parse a broken call's arguments."""
 
     def __init__(
         self, name: str, position: int, problems: list[Problem], send: Callable[[str], None] | None
@@ -47,8 +48,7 @@ class Call:
         return self._send is not None
 
     def as_openai(self) -> dict[str, Any]:
-        function = {"name": self.name, "arguments": self.arguments}
-        return {"id": self.id, "type": "function", "function": function}
+        return chat_call(self.id, self.name, self.arguments)
 
     def report(
         self, code: str, at: int, message: str, expected: str, key: str | None = None

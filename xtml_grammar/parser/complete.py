@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options, Start
-from xtml_grammar.parser.lexer import Chunk
 from xtml_grammar.parser.recovery import turn_of_reply
 from xtml_grammar.parser.result import Turn, parse_generated
 from xtml_grammar.request import is_reply, read_choices, read_request
 from xtml_grammar.request.contract import Contract
-
-if TYPE_CHECKING:
-    from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.tokenizer import Tokenizer
 
 # Text, token ids, or a reply or stream of Chat Completions, Responses or Anthropic's Messages.
 Output = str | Iterable[int] | Mapping[str, Any] | Any
@@ -61,7 +58,7 @@ def turns_of(
     output: Output, contract: Contract, tokenizer: Tokenizer | str | None, stop_reason: str | None
 ) -> Iterator[Turn]:
     if not is_reply(output):
-        yield parse_generated(cast(Chunk, output), contract, tokenizer, stop_reason)
+        yield parse_generated(output, contract, tokenizer, stop_reason)
         return
     for choice in read_choices(output):
         message, reason = choice.message, choice.finish_reason

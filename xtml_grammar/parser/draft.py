@@ -11,9 +11,9 @@ from xtml_grammar.parser.members import FirstMembers
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Request, client_call, client_message
 from xtml_grammar.request.contract import Contract
+from xtml_grammar.request.model import LEGACY_CALL
 
 Delta = dict[str, Any]
-LEGACY_CALL = "function_call"
 
 
 def declared_kind(name: str, request: Request | None) -> str:
@@ -33,7 +33,7 @@ def with_calls(
     return message
 
 
-class Draft:
+class MessageDraft:
     def __init__(self, format: Format, first_field: str) -> None:
         self.format = format
         self.first_field = first_field
@@ -68,7 +68,7 @@ class Draft:
         self.calls.append(call)
 
 
-class StreamedDraft(Draft):
+class StreamedDraft(MessageDraft):
     """Also writes each addition as a delta of a Chat Completions stream.
 
     `answer` filters the content, where that is JSON.

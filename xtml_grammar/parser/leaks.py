@@ -22,7 +22,7 @@ from typing import NamedTuple
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.format.tags import tag_reader
 from xtml_grammar.parser.calls import Call
-from xtml_grammar.parser.draft import Draft
+from xtml_grammar.parser.draft import MessageDraft
 from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.quoting import Quoting
 from xtml_grammar.parser.scanner import Scanner
@@ -136,7 +136,7 @@ def _scan(text: str, format: Format, found: Recovery) -> tuple[list[_Run], int]:
 
 def _read_block(text: str, start: int, format: Format, found: Recovery) -> int:
     """Take the calls from `start` on, if nothing else follows. Returns how far it has read."""
-    draft = Draft(format, CONTENT)
+    draft = MessageDraft(format, CONTENT)
     machine = TurnMachine(draft, format.channels[format.channels.index(format.channel(CONTENT)) :])
     scanner = Scanner(format, machine, start)
     at, is_clean = start, True
@@ -161,7 +161,7 @@ def _read_block(text: str, start: int, format: Format, found: Recovery) -> int:
     return last
 
 
-def _has_text(draft: Draft) -> bool:
+def _has_text(draft: MessageDraft) -> bool:
     """Whether text has reached a field. Padding is taken out, so that none is looked at twice."""
     for parts in draft.texts.values():
         if not all(map(str.isspace, parts)):

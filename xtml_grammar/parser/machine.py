@@ -12,14 +12,14 @@ from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Channel, E
 from xtml_grammar.format.tags import Tag
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.channels import ChannelOrder, body_problems, count_problems
-from xtml_grammar.parser.draft import Draft
+from xtml_grammar.parser.draft import MessageDraft
 from xtml_grammar.parser.scanner import Scanner
-from xtml_grammar.parser.states import ROUTES, Event, State, names_of
+from xtml_grammar.parser.states import ROUTES, Event, TurnState, meanings_of
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Prefill
 from xtml_grammar.request.contract import Plan
 
-_AFTER_THE_END = frozenset({State.ENDED, State.STOPPED})
+_AFTER_THE_END = frozenset({TurnState.ENDED, TurnState.STOPPED})
 _START_MESSAGE = Event.START_MESSAGE
 
 
@@ -28,20 +28,20 @@ class TurnMachine:
 
     def __init__(
         self,
-        draft: Draft,
+        draft: MessageDraft,
         channels: tuple[Channel, ...],
         prefill: Prefill | None = None,
         in_transcript: bool = False,
     ) -> None:
         self.draft = draft
         self.format = format = draft.format
-        self.state = State.TEXT
+        self.state = TurnState.TEXT
         self.channel: Channel | None = channels[0]
         self.call: Call | None = None
         # Whether the output ended inside a call.
         self.has_cut_call = False
         self._order = ChannelOrder(format, channels, draft.problems, in_transcript)
-        self._events, self._channels, self._attributes = names_of(format)
+        self._events, self._channels, self._attributes = meanings_of(format)
         self._in_transcript = in_transcript
         self._calls_in_channel = 0
         self._value_element = format.argument
@@ -52,16 +52,16 @@ class TurnMachine:
         self._has_reported_rest = False
 
     @classmethod
-    def following(cls, plan: Plan, draft: Draft) -> TurnMachine:
+    def following(cls, plan: Plan, draft: MessageDraft) -> TurnMachine:
         """A machine that starts where the plan does."""
         machine = cls(draft, plan.channels, plan.prefill)
         if plan.opened is None:
-            machine.state = State.MESSAGE
+            machine.state = TurnState.MESSAGE
             machine._leave_first_channel()
         return machine
 
     def _leave_first_channel(self) -> None:
-        """The output has to open it itself."""
+        """For an output that writes the first channel's start tag, which a prompt usually does."""
         self.channel = self.draft.sink = None
         self._order.passed = 0
 
@@ -122,11 +122,11 @@ class TurnMachine:
 
     def stop(self, at: int) -> None:
         self._flush_blank(at)
-        if self.state is State.STOPPED:
+        if self.state is TurnState.STOPPED:
             self._report_rest(at)
-        elif self.state is not State.ENDED:
+        elif self.state is not TurnState.ENDED:
             self._abandon("missing_end_tag", at, "the turn stops early")
-        self.state = State.STOPPED
+        self.state = TurnState.STOPPED
 
     def junk(self, code: str, at: int, message: str) -> None:
         """Something that has no place here. Inside a call, the arguments can't be trusted then."""
@@ -231,10 +231,8 @@ class TurnMachine:
         assert tag and self.call
         self._value_element = self.format.argument
         self._check(tag, self._value_element, at)
-        key, type_name = (
-            tag.attributes.get(self._attributes["key"]),
-            tag.attributes.get(self._attributes["type"], ""),
-        )
+        key = tag.attributes.get(self._attributes["key"])
+        type_name = tag.attributes.get(self._attributes["type"], "")
         self.call.open_argument(key, self.format.json_types.get(type_name), at, end)
 
     def _start_block(self, tag: Tag | None, at: int, end: int) -> None:
@@ -317,7 +315,7 @@ _ACTIONS: dict[Event, _Action] = {
     Event.END_MESSAGE: TurnMachine._end_message,
 }
 # The routes with their events replaced by actions, so that a tag costs one look-up.
-_MOVES: dict[State, dict[Event | None, tuple[list[_Action], _Action, State]]] = {
+_MOVES: dict[TurnState, dict[Event | None, tuple[list[_Action], _Action, TurnState]]] = {
     state: {
         event: ([_ACTIONS[missing] for missing in route.supplied], _ACTIONS[event], route.target)
         for event, route in routes.items()

@@ -7,28 +7,27 @@ from typing import Any
 
 from xtml_grammar import jsontext
 from xtml_grammar.caching import bounded
-from xtml_grammar.errors import RequestError, brief
+from xtml_grammar.errors import brief
 from xtml_grammar.format.definition import CALLS, CONTENT, REASONING, Format
 from xtml_grammar.parser.channels import body_problems, count_problems
-from xtml_grammar.parser.draft import Draft
+from xtml_grammar.parser.draft import MessageDraft
 from xtml_grammar.parser.leaks import Recovery, recover
 from xtml_grammar.parser.quoting import Quoting
 from xtml_grammar.parser.result import Turn, turn_of, written_answer
 from xtml_grammar.problem import Problem
-from xtml_grammar.request import Choice, PastCall, Request, past_calls
-from xtml_grammar.request.calls import read_call
-from xtml_grammar.request.fields import read_objects
+from xtml_grammar.request import ReplyChoice, Request, past_calls
+from xtml_grammar.request.apis.base import OUTPUT
+from xtml_grammar.request.calls import arguments_text
 from xtml_grammar.request.parts import joined_text
 
-_PLACE = "output"
 # Other models put their reasoning between these tags, and some providers wrap K3's in them too.
 _THINK_START, _THINK_END = "<think>", re.compile("</think>")
 
 
-def turn_of_reply(message: dict[str, Any], choice: Choice, request: Request) -> Turn:
+def turn_of_reply(message: dict[str, Any], choice: ReplyChoice, request: Request) -> Turn:
     finish_reason = choice.finish_reason
-    draft = Draft(request.format, CONTENT)
-    texts = {field: joined_text(message, field, _PLACE) for field in draft.texts}
+    draft = MessageDraft(request.format, CONTENT)
+    texts = {field: joined_text(message, field, OUTPUT) for field in draft.texts}
     if not texts[CONTENT] and isinstance(message.get("refusal"), str):
         texts[CONTENT] = message["refusal"]
     if isinstance(message.get("name"), str):
@@ -51,7 +50,7 @@ def turn_of_reply(message: dict[str, Any], choice: Choice, request: Request) -> 
     return turn_of(draft, request.format.marker_pattern.split(source), not is_cut, request)
 
 
-def _recover_leaks(texts: dict[str, str], draft: Draft, request: Request) -> str:
+def _recover_leaks(texts: dict[str, str], draft: MessageDraft, request: Request) -> str:
     """Puts leaked text and calls in their places. Returns the text that positions refer to."""
     format, reasoning, content = request.format, texts[REASONING], texts[CONTENT]
     source = content
@@ -79,7 +78,7 @@ def _recover_leaks(texts: dict[str, str], draft: Draft, request: Request) -> str
     return source
 
 
-def _recover_think_tags(texts: dict[str, str], draft: Draft) -> None:
+def _recover_think_tags(texts: dict[str, str], draft: MessageDraft) -> None:
     """A block that opens the content is reasoning. One elsewhere is reported, and stays."""
     content = texts[CONTENT]
     start = len(content) - len(content.lstrip())
@@ -94,9 +93,8 @@ def _recover_think_tags(texts: dict[str, str], draft: Draft) -> None:
     else:
         return
     said = "reasoning in <think> tags is in the content"
-    draft.problems.append(
-        Problem("leaked_markup", draft.content_position + start, said, "plain text")
-    )
+    at = draft.content_position + start
+    draft.problems.append(Problem("leaked_markup", at, said, "plain text"))
     if opens:
         draft.content_position += len(content) - len(texts[CONTENT])
 
@@ -113,7 +111,7 @@ def _leak(at: int, where: str) -> Problem:
     return Problem("leaked_markup", at, f"XTML is in the {where}", "plain text")
 
 
-def _take(found: Recovery, draft: Draft, where: str) -> None:
+def _take(found: Recovery, draft: MessageDraft, where: str) -> None:
     if found.leak_position is not None:
         draft.problems += [_leak(found.leak_position, where), *found.problems]
         draft.content_position = found.content_position
@@ -121,20 +119,21 @@ def _take(found: Recovery, draft: Draft, where: str) -> None:
         draft.attempts += found.calls
 
 
-def _add_calls(message: dict[str, Any], choice: Choice, draft: Draft, at: int) -> int:
+def _add_calls(message: dict[str, Any], choice: ReplyChoice, draft: MessageDraft, at: int) -> int:
     """Adds the calls that the provider parsed, and counts them."""
     leaked = {(call.name, jsontext.spaced(call.values)): call for call in draft.calls}
-    given = _given_calls(message)
+    given = past_calls(message, OUTPUT, in_reply=True)
     is_cut, unfinished = choice.finish_reason == "length", choice.unfinished
     ids: set[str] = set()
     for position, past in enumerate(given):
         call = draft.begin_call(past.name, at)
-        # No result could name a call without an id of its own, so that call keeps its fresh one.
-        if past.id and past.id not in ids:
+        # A result needs an id to name its call, so a missing or repeated id is replaced.
+        if past.id and not past.id.isspace() and past.id not in ids:
             call.id = past.id
             ids.add(past.id)
         elif choice.needs_ids and past.name:
-            said = f"an earlier call has the id {brief(past.id)}" if past.id else "it has no id"
+            said = f"an earlier call has the id {brief(past.id)}"
+            said = said if past.id in ids else "it has no id"
             call.report("bad_call_id", at, said, "an id of its own")
         if position in choice.object_arguments:
             call.report("arguments_not_text", at, "`arguments` is an object", "JSON in a string")
@@ -147,7 +146,7 @@ def _add_calls(message: dict[str, Any], choice: Choice, draft: Draft, at: int) -
         if not past.name:
             call.spoil(at, "it names no tool", "a tool's name")
             continue
-        call.adopt(_arguments_text(past))
+        call.adopt(written if (written := arguments_text(past)).strip() else "{}")
         if call.is_broken:
             continue
         # A provider may both parse a block and leave it in the text. The call must run once.
@@ -159,28 +158,7 @@ def _add_calls(message: dict[str, Any], choice: Choice, draft: Draft, at: int) -
     return len(given)
 
 
-def _given_calls(message: dict[str, Any]) -> list[PastCall]:
-    """A request may not hold a call without a name, but in a reply that is the model's fault."""
-    if not message.get(CALLS):
-        return past_calls(message, _PLACE)
-    calls = []
-    for entry, place in read_objects(message[CALLS], f"{_PLACE}.{CALLS}"):
-        function = entry.get("function")
-        is_nameless = isinstance(function, dict) and not function.get("name")
-        calls.append(PastCall(None, "", "{}", place) if is_nameless else read_call(entry, place))
-    return calls
-
-
-def _arguments_text(call: PastCall) -> str:
-    if isinstance(call.arguments, str):
-        return call.arguments if call.arguments.strip() else "{}"
-    try:
-        return jsontext.spaced(call.arguments)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise RequestError(call.place, f"is not JSON: {error}") from None
-
-
-def _check_channels(texts: dict[str, str], draft: Draft, request: Request, end: int) -> None:
+def _check_channels(texts: dict[str, str], draft: MessageDraft, request: Request, end: int) -> None:
     """The definition's rules, as far as a message without its tags can show them."""
     format = request.format
     for channel in request.channels:

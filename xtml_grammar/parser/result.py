@@ -1,28 +1,58 @@
-"""A parsed turn, and the reader that makes one of text or ids."""
+"""A parsed turn with its problems, and the reader that makes one of text or ids."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from xtml_grammar.errors import brief
-from xtml_grammar.format.definition import CALLS, CONTENT
+from xtml_grammar.format.definition import CALLS, CONTENT, Format
 from xtml_grammar.parser.calls import Call
-from xtml_grammar.parser.draft import LEGACY_CALL, Draft, with_calls
+from xtml_grammar.parser.draft import MessageDraft, with_calls
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.members import without_repeats
-from xtml_grammar.parser.problems import Problems, Source
 from xtml_grammar.parser.scanner import Scanner
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Request
 from xtml_grammar.request.contract import Contract
+from xtml_grammar.request.model import LEGACY_CALL
+from xtml_grammar.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from xtml_grammar.tokenizer import Tokenizer
+
+class Source(NamedTuple):
+    """An output as it was read: text, with its control tokens at the odd places."""
+
+    pieces: list[str]
+    format: Format
+    # The field of the channel that is open at the start.
+    first_field: str | None
 
 
-@dataclass(frozen=True)
+class Problems(list[Problem]):
+    """A plain list that also knows the output, so that the faults can be shown in it."""
+
+    _text: str | None = None
+
+    def __init__(self, problems: Iterable[Problem] = (), output: Source | None = None) -> None:
+        self.extend(problems)
+        self.output = output
+
+    @property
+    def text(self) -> str:
+        """The text that positions refer to."""
+        if self._text is None:
+            self._text = "".join(self.output.pieces) if self.output else ""
+        return self._text
+
+    def _repr_html_(self) -> str:
+        from xtml_grammar.study.turns import problems_html
+
+        return problems_html(self, self.output)
+
+
+@dataclass
 class Turn:
     # An assistant message of Chat Completions.
     message: dict[str, Any]
@@ -51,7 +81,7 @@ def parse_generated(
     output: Chunk, contract: Contract, tokenizer: Tokenizer | str | None, stop_reason: str | None
 ) -> Turn:
     plan, format = contract.plan, contract.format
-    machine = TurnMachine.following(plan, Draft(format, plan.channels[0].field))
+    machine = TurnMachine.following(plan, MessageDraft(format, plan.channels[0].field))
     scanner, lexer = Scanner(format, machine), Lexer(format, tokenizer)
     pieces = lexer.split(output)
     scanner.consume(pieces)
@@ -69,7 +99,7 @@ def finish_turn(
     """End the input of all three steps. `pieces` is all that the lexer has given."""
     has_stopped = stop_reason in ("stop", CALLS)
     broken_character = lexer.flush_bytes()
-    # Cut off, a text that ends like the beginning of a marker most likely is one.
+    # If the output was cut off, an ending that looks like half a marker most likely is one.
     kept = lexer.held if has_stopped or machine.has_ended else ""
     if broken_character or kept:
         scanner.consume([broken_character + kept])
@@ -90,7 +120,9 @@ def written_answer(request: Request) -> str:
     return request.prefill.text if request.prefill and request.prefill.field == CONTENT else ""
 
 
-def turn_of(draft: Draft, pieces: list[str], is_whole: bool, request: Request | None) -> Turn:
+def turn_of(
+    draft: MessageDraft, pieces: list[str], is_whole: bool, request: Request | None
+) -> Turn:
     message: dict[str, Any] = {"role": "assistant"}
     if draft.name:
         message["name"] = draft.name
@@ -109,6 +141,5 @@ def turn_of(draft: Draft, pieces: list[str], is_whole: bool, request: Request | 
     if not is_whole:
         finish_reason = "length"
     problems = Problems(draft.problems, Source(pieces, draft.format, draft.first_field))
-    return Turn(
-        message, finish_reason, problems, draft.calls, draft.content_position, draft.attempts
-    )
+    calls, attempts = draft.calls, draft.attempts
+    return Turn(message, finish_reason, problems, calls, draft.content_position, attempts)

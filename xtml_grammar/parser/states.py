@@ -38,7 +38,7 @@ from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import CALLS, Channel, Format
 
 
-class State(StrEnum):
+class TurnState(StrEnum):
     MESSAGE = auto()  # between channels
     TEXT = auto()  # in a channel that holds text
     CALLS = auto()  # in the channel that holds calls, between two of them
@@ -65,55 +65,55 @@ class Event(StrEnum):
     END_MESSAGE = auto()
 
 
-TRANSITIONS: dict[State, dict[Event, State]] = {
-    State.MESSAGE: {
-        Event.START_TEXT: State.TEXT,
-        Event.START_CALLS: State.CALLS,
-        Event.END_MESSAGE: State.ENDED,
+TRANSITIONS: dict[TurnState, dict[Event, TurnState]] = {
+    TurnState.MESSAGE: {
+        Event.START_TEXT: TurnState.TEXT,
+        Event.START_CALLS: TurnState.CALLS,
+        Event.END_MESSAGE: TurnState.ENDED,
     },
-    State.TEXT: {
-        Event.END_CHANNEL: State.MESSAGE,
-        Event.END_ANSWER: State.MESSAGE,
-        Event.START_MESSAGE: State.MESSAGE,
+    TurnState.TEXT: {
+        Event.END_CHANNEL: TurnState.MESSAGE,
+        Event.END_ANSWER: TurnState.MESSAGE,
+        Event.START_MESSAGE: TurnState.MESSAGE,
     },
-    State.CALLS: {
-        Event.START_CALL: State.CALL,
-        Event.END_CHANNEL: State.MESSAGE,
+    TurnState.CALLS: {
+        Event.START_CALL: TurnState.CALL,
+        Event.END_CHANNEL: TurnState.MESSAGE,
     },
-    State.CALL: {
-        Event.START_ARGUMENT: State.VALUE,
-        Event.START_BLOCK: State.VALUE,
-        Event.END_CALL: State.CALLS,
+    TurnState.CALL: {
+        Event.START_ARGUMENT: TurnState.VALUE,
+        Event.START_BLOCK: TurnState.VALUE,
+        Event.END_CALL: TurnState.CALLS,
     },
-    State.VALUE: {
-        Event.END_VALUE: State.CALL,
+    TurnState.VALUE: {
+        Event.END_VALUE: TurnState.CALL,
     },
     # The stop token is a marker and no tag. It leads to STOPPED from every state.
-    State.ENDED: {},
-    State.STOPPED: {},
+    TurnState.ENDED: {},
+    TurnState.STOPPED: {},
 }
 
 # The end tag that leaves each state.
 _MISSING_END = {
-    State.VALUE: Event.END_VALUE,
-    State.CALL: Event.END_CALL,
-    State.CALLS: Event.END_CHANNEL,
-    State.TEXT: Event.END_CHANNEL,
+    TurnState.VALUE: Event.END_VALUE,
+    TurnState.CALL: Event.END_CALL,
+    TurnState.CALLS: Event.END_CHANNEL,
+    TurnState.TEXT: Event.END_CHANNEL,
 }
 # The start tag that an event needs before it, in the one state where it may be supplied.
 _MISSING_START = {
-    (State.MESSAGE, Event.START_CALL): Event.START_CALLS,
-    (State.CALLS, Event.START_ARGUMENT): Event.START_CALL,
+    (TurnState.MESSAGE, Event.START_CALL): Event.START_CALLS,
+    (TurnState.CALLS, Event.START_ARGUMENT): Event.START_CALL,
 }
 
 
 class Route(NamedTuple):
     # The events to supply first, and the state after them and the event itself.
     supplied: tuple[Event, ...]
-    target: State
+    target: TurnState
 
 
-def _route(state: State, event: Event) -> Route | None:
+def _route(state: TurnState, event: Event) -> Route | None:
     supplied: list[Event] = []
     while event not in TRANSITIONS[state]:
         missing = _MISSING_START.get((state, event)) or _MISSING_END.get(state)
@@ -125,11 +125,12 @@ def _route(state: State, event: Event) -> Route | None:
 
 
 ROUTES = {
-    state: {event: route for event in Event if (route := _route(state, event))} for state in State
+    state: {event: route for event in Event if (route := _route(state, event))}
+    for state in TurnState
 }
 
 
-class Names(NamedTuple):
+class Meanings(NamedTuple):
     """What a format's tags and attributes mean to the machine."""
 
     # By whether a tag is a start tag, and its name. The end tags of channels are absent, because
@@ -141,7 +142,7 @@ class Names(NamedTuple):
 
 
 @bounded(16)
-def names_of(format: Format) -> Names:
+def meanings_of(format: Format) -> Meanings:
     events: dict[tuple[bool, str | None], Event] = {
         (True, channel.tag): Event.START_CALLS if channel.field == CALLS else Event.START_TEXT
         for channel in format.channels
@@ -154,4 +155,4 @@ def names_of(format: Format) -> Names:
     ):
         events[True, element.tag], events[False, element.tag] = start, end
     attributes = {a.hole: a.name for a in (*format.call.attributes, *format.argument.attributes)}
-    return Names(events, {channel.tag: channel for channel in format.channels}, attributes)
+    return Meanings(events, {channel.tag: channel for channel in format.channels}, attributes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import CONTENT, REASONING, Format
@@ -16,9 +16,7 @@ from xtml_grammar.parser.machine import TurnMachine
 from xtml_grammar.parser.members import FirstMembers
 from xtml_grammar.parser.result import Turn, finish_turn, written_answer
 from xtml_grammar.parser.scanner import Scanner
-
-if TYPE_CHECKING:
-    from xtml_grammar.tokenizer import Tokenizer
+from xtml_grammar.tokenizer import Tokenizer
 
 
 class StreamParser:

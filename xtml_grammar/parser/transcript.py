@@ -15,11 +15,10 @@ from xtml_grammar.format.loader import default_format
 from xtml_grammar.format.tags import Tag, tag_reader
 from xtml_grammar.parser.calls import Call
 from xtml_grammar.parser.channels import body_problems
-from xtml_grammar.parser.draft import Draft
+from xtml_grammar.parser.draft import MessageDraft
 from xtml_grammar.parser.lexer import Chunk, Lexer
 from xtml_grammar.parser.machine import TurnMachine
-from xtml_grammar.parser.problems import Problems, Source
-from xtml_grammar.parser.result import Turn, turn_of
+from xtml_grammar.parser.result import Problems, Source, Turn, turn_of
 from xtml_grammar.parser.scanner import Scanner
 from xtml_grammar.problem import Problem
 from xtml_grammar.tokenizer import Tokenizer
@@ -133,7 +132,9 @@ class _TranscriptReader:
 
     def assistant(self, pieces: list[str]) -> None:
         channels = self.format.channels
-        machine = TurnMachine(Draft(self.format, channels[0].field), channels, in_transcript=True)
+        machine = TurnMachine(
+            MessageDraft(self.format, channels[0].field), channels, in_transcript=True
+        )
         scanner = Scanner(self.format, machine)
         scanner.consume(pieces)
         machine.finish(scanner)

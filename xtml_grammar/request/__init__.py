@@ -1,6 +1,6 @@
 """Reads requests into one Request, and reads and writes replies, in each API of `apis`."""
 
-from .apis.base import Choice, FailedRequest
+from .apis.base import FailedRequest, ReplyChoice
 from .calls import Argument, PastCall, past_calls, split_arguments
 from .compact import grammar_json, read_grammar_json
 from .fields import read_object
@@ -16,11 +16,11 @@ __all__ = [
     "Answer",
     "Api",
     "Argument",
-    "Choice",
     "FailedRequest",
     "InputFormat",
     "PastCall",
     "Prefill",
+    "ReplyChoice",
     "Request",
     "Tool",
     "client_call",

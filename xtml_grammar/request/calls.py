@@ -41,19 +41,23 @@ class Argument(NamedTuple):
     text: str
 
 
-def past_calls(message: Mapping[str, Any], place: str) -> list[PastCall]:
-    """The calls of a Chat message: function calls, custom calls, or one legacy `function_call`."""
+def past_calls(message: Mapping[str, Any], place: str, in_reply: bool = False) -> list[PastCall]:
+    """The calls of a Chat message: function calls, custom calls, or one legacy `function_call`.
+
+    A request may not hold a call with a faulty name or arguments. `in_reply`, that is the model's
+    fault and no error: the name is then empty, and the arguments are JSON text.
+    """
     entries, legacy = message.get(CALLS), message.get(LEGACY_CALL)
     calls = []
     if entries is not None:
-        calls = [read_call(*entry) for entry in read_objects(entries, f"{place}.{CALLS}")]
+        calls = [read_call(*entry, in_reply) for entry in read_objects(entries, f"{place}.{CALLS}")]
     if legacy and not calls:
         where = f"{place}.{LEGACY_CALL}"
-        calls.append(read_call(read_object(legacy, where), where))
+        calls.append(read_call(read_object(legacy, where), where, in_reply))
     return calls
 
 
-def read_call(call: Mapping[str, Any], place: str) -> PastCall:
+def read_call(call: Mapping[str, Any], place: str, in_reply: bool = False) -> PastCall:
     identity = call.get("id")
     if identity is not None and type(identity) is not str:
         identity = brief(identity) if isinstance(identity, dict | list) else str(identity)
@@ -69,34 +73,39 @@ def read_call(call: Mapping[str, Any], place: str) -> PastCall:
     elif "args" in call:
         raise RequestError(f"{place}.args", "a call's arguments belong in `function.arguments`")
     name, arguments, where = call.get("name"), call.get("arguments"), f"{place}.arguments"
-    if not (name and type(name) is str and type(arguments) is str):
-        name, arguments = read_name(name, f"{place}.name"), _read_arguments(arguments, where)
-    return PastCall(identity, name, arguments, where)
+    if name and type(name) is str and type(arguments) is str:
+        return PastCall(identity, name, arguments, where)
+    if in_reply and function is not None:
+        if not isinstance(arguments, str | Mapping | None):
+            arguments = _spaced(arguments, where)
+        name = name if isinstance(name, str) else ""
+    else:
+        name = read_name(name, f"{place}.name")
+    return PastCall(identity, name, read_arguments(arguments, where), where)
 
 
-def chat_call(identity: Any, name: str, arguments: Any, place: str) -> dict[str, Any]:
-    """A call in Chat form. `place` names its arguments in an error."""
-    function = {"name": name, "arguments": _read_arguments(arguments, place)}
-    return {"id": identity, "type": "function", "function": function}
+def chat_call(identity: Any, name: Any, arguments: Any) -> dict[str, Any]:
+    return {"id": identity, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _read_arguments(arguments: Any, place: str) -> str | dict[str, Any]:
+def read_arguments(arguments: Any, place: str) -> str | dict[str, Any]:
     if isinstance(arguments, str):
         return arguments
     return {} if arguments is None else read_object(arguments, place)
 
 
 def arguments_text(call: PastCall) -> str:
-    return call.arguments if isinstance(call.arguments, str) else _spaced(call.arguments, call)
+    arguments = call.arguments
+    return arguments if isinstance(arguments, str) else _spaced(arguments, call.place)
 
 
-def _spaced(value: Any, call: PastCall) -> str:
+def _spaced(value: Any, place: str) -> str:
     try:
         return jsontext.spaced(value)
     except RecursionError:
-        raise too_deep(call.place) from None
+        raise too_deep(place) from None
     except (TypeError, ValueError) as error:
-        raise RequestError(call.place, f"is not JSON: {error}") from None
+        raise RequestError(place, f"is not JSON: {error}") from None
 
 
 def arguments_object(call: PastCall) -> dict[str, Any]:
@@ -113,22 +122,22 @@ def split_arguments(call: PastCall) -> list[Argument] | None:
     """None for a string that is no JSON object, or is nested too deeply."""
     if isinstance(call.arguments, str):
         try:
-            return _split_text(call.arguments, call)
+            return _split_text(call.arguments, call.place)
         except (ValueError, RecursionError):
             return None
-    return [_argument(str(key), value, None, call) for key, value in call.arguments.items()]
+    return [_argument(str(key), value, None, call.place) for key, value in call.arguments.items()]
 
 
-def _argument(key: str, value: Any, written: str | None, call: PastCall) -> Argument:
+def _argument(key: str, value: Any, written: str | None, place: str) -> Argument:
     if isinstance(value, str):
         return Argument(key, "string", value)
-    text = written or _spaced(value, call)
+    text = written or _spaced(value, place)
     if len(text) > MAX_JSON_DEPTH and is_too_deep(text.encode(errors="replace")):
-        raise too_deep(call.place)
+        raise too_deep(place)
     return Argument(key, TYPE_NAMES.get(type(value)) or TYPE_NAMES[type(json.loads(text))], text)
 
 
-def _split_text(text: str, call: PastCall) -> list[Argument] | None:
+def _split_text(text: str, place: str) -> list[Argument] | None:
     """Values other than strings keep their bytes, repeated keys stay, and a tail is dropped."""
     arguments: list[Argument] = []
     if not text:
@@ -140,6 +149,6 @@ def _split_text(text: str, call: PastCall) -> list[Argument] | None:
         if not isinstance(key, str) or not colon:
             return None
         value, end = _value_at(text, colon.end())
-        arguments.append(_argument(key, value, text[colon.end() : end], call))
+        arguments.append(_argument(key, value, text[colon.end() : end], place))
         step = _NEXT.match(text, end)
     return arguments if step else None

@@ -207,7 +207,7 @@ class Request:
         names = self.allowed_tools
         return self.tools if names is None else {name: self.tools[name] for name in names}
 
-    @cached_property
+    @property
     def channels(self) -> tuple[Channel, ...]:
         """The channels left to generate; the prompt has opened the first."""
         channels = self.format.turn_channels(self.effort is not None)

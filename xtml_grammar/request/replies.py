@@ -15,8 +15,8 @@ from xtml_grammar.request.apis import APIS, anthropic, chat, responses
 from xtml_grammar.request.apis.base import (
     OUTPUT,
     ApiModule,
-    Choice,
     Json,
+    ReplyChoice,
     WrittenTurn,
     check_no_error,
 )
@@ -85,7 +85,7 @@ def is_reply(output: Any) -> bool:
     return isinstance(first, Mapping) or hasattr(first, "model_dump")
 
 
-def read_choices(output: Any) -> list[Choice]:
+def read_choices(output: Any) -> list[ReplyChoice]:
     """Takes a reply, a choice, a message, a list of choices, items or blocks, or a stream.
 
     Raises FailedRequest for a server's error, and RequestError for whatever else is no output.

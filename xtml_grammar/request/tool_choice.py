@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.request.fields import Fields, read_flag, read_object, read_objects
-from xtml_grammar.request.model import TOOL_SEARCH, Tool, flat_name
+from xtml_grammar.request.model import LEGACY_CALL, TOOL_SEARCH, Tool, flat_name
 from xtml_grammar.request.tool_kinds import is_server_tool
 
 _MODES = ("auto", "none", "required")
@@ -15,15 +15,11 @@ _ANTHROPIC_MODES = {"auto": "auto", "none": "none", "any": "required"}
 _NAMED = ("function", "custom", "tool", "builtin_function", TOOL_SEARCH, None)
 
 
-class ToolChoice(NamedTuple):
-    mode: str
-    named: str | None
-    allowed: tuple[str, ...] | None
-    parallel: bool
-
-
-def read_choice(fields: Fields, tools: Mapping[str, Tool], withdrawn: set[str]) -> ToolChoice:
-    field = "function_call" if "function_call" in fields else "tool_choice"
+def read_choice(
+    fields: Fields, tools: Mapping[str, Tool], withdrawn: set[str]
+) -> tuple[str, str | None, tuple[str, ...] | None, bool]:
+    """The mode, the named tool, the allowed tools, and whether calls are parallel."""
+    field = LEGACY_CALL if LEGACY_CALL in fields else "tool_choice"
     if field != "tool_choice" and "tool_choice" in fields:
         raise RequestError(field, "can't be combined with `tool_choice`")
     choice = fields.get(field, "auto")
@@ -45,7 +41,7 @@ def read_choice(fields: Fields, tools: Mapping[str, Tool], withdrawn: set[str]) 
         raise RequestError(field, "requires a call, but leaves no tool that the model can call")
     # A legacy reply has room for one call.
     is_legacy = "functions" in fields and any(tool.kind == "legacy" for tool in tools.values())
-    return ToolChoice(mode, named, allowed, parallel and not named and not is_legacy)
+    return mode, named, allowed, parallel and not named and not is_legacy
 
 
 def _as_object(choice: Any, field: str) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def judge_conversation(
 def as_reply(message: Mapping[str, Any], place: str) -> dict[str, Any]:
     """A stored message in a reply's form, where calls have ids and their arguments are text."""
     calls = [
-        chat_call(f"call_{number}", call.name, arguments_text(call), call.place)
+        chat_call(f"call_{number}", call.name, arguments_text(call))
         for number, call in enumerate(past_calls(message, place))
     ]
     return {**message, CALLS: calls} if calls else dict(message)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from xtml_grammar.errors import SetupError
 from xtml_grammar.format.definition import REASONING
@@ -13,11 +13,8 @@ from xtml_grammar.parser.complete import turns_of
 from xtml_grammar.problem import HALF_CHARACTER, Problem
 from xtml_grammar.request import Request, is_reply
 from xtml_grammar.request.contract import Contract
-from xtml_grammar.tokenizer import read_ids
+from xtml_grammar.tokenizer import Tokenizer, read_ids
 from xtml_grammar.validator.rules import Rules
-
-if TYPE_CHECKING:
-    from xtml_grammar.tokenizer import Tokenizer
 
 by_position = attrgetter("position")
 

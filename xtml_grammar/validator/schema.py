@@ -46,7 +46,7 @@ class Violation(NamedTuple):
         return "".join(jsontext.pointer_to("", step) for step in self.path)
 
 
-class Checker:
+class SchemaChecker:
     def __init__(self, data: bytes, field: str) -> None:
         self._document = document = upgrade(data, field)
         # About the bytes that it holds. Patterns are not among them: they have their own cache.
@@ -98,8 +98,8 @@ class Checker:
 
 
 @weighted(_CACHE_BYTES, lambda checker: checker.weight, lambda data, _: data)
-def checker(data: bytes, field: str) -> Checker:
-    return Checker(data, field)
+def checker(data: bytes, field: str) -> SchemaChecker:
+    return SchemaChecker(data, field)
 
 
 def _explain(fault: Fault) -> Violation:

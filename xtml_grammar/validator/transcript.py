@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xtml_grammar.errors import RequestError, SetupError, brief
 from xtml_grammar.format.definition import Format
@@ -15,11 +15,9 @@ from xtml_grammar.parser import Call, Chunk, Problems, parse_transcript
 from xtml_grammar.problem import Problem
 from xtml_grammar.request import Request, Tool, read_request
 from xtml_grammar.request.contract import Contract
+from xtml_grammar.tokenizer import Tokenizer
 from xtml_grammar.validator.judgement import Judgement, by_position, judge_turn
 from xtml_grammar.validator.rules import Rules
-
-if TYPE_CHECKING:
-    from xtml_grammar.tokenizer import Tokenizer
 
 
 def judge_transcript(

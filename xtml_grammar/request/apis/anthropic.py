@@ -19,15 +19,15 @@ from xtml_grammar.request.apis.base import (
     FINISH_REASONS,
     OUTPUT,
     STORED,
-    Choice,
     FieldTable,
     Json,
     Refusal,
+    ReplyChoice,
     Usage,
     WrittenTurn,
     new_id,
 )
-from xtml_grammar.request.calls import PastCall, arguments_object, chat_call
+from xtml_grammar.request.calls import PastCall, arguments_object, chat_call, read_arguments
 from xtml_grammar.request.fields import Fields, read_name, read_object, read_objects, read_text
 from xtml_grammar.request.model import Conversation, Request
 from xtml_grammar.request.parts import (
@@ -144,13 +144,16 @@ def _turn(
         if kind == "thinking":
             reasoning.append(_reasoning(block, where, conversation))
         elif kind == "tool_use":
-            name = read_name(block.get("name"), f"{where}.name")
-            calls.append(chat_call(block.get("id"), name, block.get("input"), f"{where}.input"))
-            # A call with a null `text` has come through Arrow, which gives blocks the same keys.
-            if conversation and block.get("text", "") is None:
-                conversation.is_padded = True
-            if conversation and block.get("toolset_name"):
-                conversation.refuse_prompt(f"{where}.toolset_name", "names a provider's own tools")
+            name, arguments = block.get("name"), block.get("input")
+            if conversation:
+                read_name(name, f"{where}.name")
+                arguments = read_arguments(arguments, f"{where}.input")
+                # Only Arrow gives a call a null `text`, since it gives all blocks the same keys.
+                conversation.is_padded |= block.get("text", "") is None
+                if block.get("toolset_name"):
+                    reason = "names a provider's own tools"
+                    conversation.refuse_prompt(f"{where}.toolset_name", reason)
+            calls.append(chat_call(block.get("id"), name, arguments))
         elif kind == "fallback":
             continue
         elif conversation:
@@ -253,7 +256,7 @@ def is_reply(output: Json) -> bool:
     )
 
 
-def read_reply(reply: Json) -> Iterator[Choice]:
+def read_reply(reply: Json) -> Iterator[ReplyChoice]:
     if reply.get("role") not in (None, "assistant"):
         raise RequestError(OUTPUT, f"has the role {brief(reply['role'])}, not 'assistant'")
     reply = {CONTENT: [reply]} if reply.get("type") == "tool_use" else reply
@@ -262,7 +265,7 @@ def read_reply(reply: Json) -> Iterator[Choice]:
     # A cut call's input is still a whole object, so a last block at the limit counts as cut.
     cut = blocks[-1:] if reason == "length" else []
     unfinished = tuple(block.get("id") for block, _ in cut if block.get("type") == "tool_use")
-    yield Choice(_turn(reply, blocks, None), reason, unfinished)
+    yield ReplyChoice(_turn(reply, blocks, None), reason, unfinished)
 
 
 def is_chunk(output: Json) -> bool:

@@ -69,7 +69,7 @@ def check_no_error(error: Any, place: str) -> None:
         raise FailedRequest(place, f"is an error and no reply: {brief(said)}")
 
 
-class Choice(NamedTuple):
+class ReplyChoice(NamedTuple):
     """One turn of a provider's reply."""
 
     # A Chat message, or the raw text of the Completions API.
@@ -108,7 +108,7 @@ class ApiModule(Protocol):
 
     def is_reply(self, output: Json) -> bool: ...
 
-    def read_reply(self, reply: Json) -> Iterator[Choice]: ...
+    def read_reply(self, reply: Json) -> Iterator[ReplyChoice]: ...
 
     def is_chunk(self, output: Json) -> bool: ...
 

@@ -18,10 +18,10 @@ from xtml_grammar.request import python_types
 from xtml_grammar.request.apis.base import (
     FINISH_REASONS,
     OUTPUT,
-    Choice,
     FieldTable,
     Json,
     Refusal,
+    ReplyChoice,
     Usage,
     WrittenTurn,
     check_no_error,
@@ -174,7 +174,7 @@ def is_reply(output: Json) -> bool:
     return isinstance(output.get("text"), str) or output == {"role": "assistant"}
 
 
-def read_reply(reply: Json) -> Iterator[Choice]:
+def read_reply(reply: Json) -> Iterator[ReplyChoice]:
     if "choices" not in reply:
         yield _read_choice(reply, OUTPUT)
     elif not (choices := read_list(reply["choices"], f"{OUTPUT}.choices")):
@@ -185,13 +185,13 @@ def read_reply(reply: Json) -> Iterator[Choice]:
             yield _read_choice(read_object(choice, place), place)
 
 
-def _read_choice(choice: Json, place: str) -> Choice:
+def _read_choice(choice: Json, place: str) -> ReplyChoice:
     reason = choice.get("finish_reason")
     if choice.get("error") or reason == "error":
         check_no_error(choice.get("error") or "its finish reason says so", place)
     reason = FINISH_REASONS.get(reason) if isinstance(reason, str) else None
     if "message" not in choice and isinstance(choice.get("text"), str):
-        return Choice(choice["text"], reason)
+        return ReplyChoice(choice["text"], reason)
     message = read_object(choice.get("message", choice), f"{place}.message")
     if message.get("role") not in (None, "assistant"):
         raise RequestError(place, f"has the role {brief(message['role'])}, not 'assistant'")
@@ -207,8 +207,8 @@ def _read_choice(choice: Json, place: str) -> Choice:
             objects.add(position)
     # In a message as transformers writes it, a call has no id, and an object as its arguments.
     if not has_ids and "finish_reason" not in choice:
-        return Choice(message, reason, (), False)
-    return Choice(message, reason, (), bool(calls), objects)
+        return ReplyChoice(message, reason, (), False)
+    return ReplyChoice(message, reason, (), bool(calls), objects)
 
 
 def is_chunk(output: Json) -> bool:
@@ -281,7 +281,7 @@ def write_call(request: Request, call: PastCall) -> Json:
     if request.kind_of(call.name) == "custom":
         custom = {"name": call.name, INPUT: custom_input(call)}
         return {"id": call.id, "type": "custom", "custom": custom}
-    return chat_call(call.id, call.name, arguments_text(call), call.place)
+    return chat_call(call.id, call.name, arguments_text(call))
 
 
 def write_message(request: Request, turn: WrittenTurn) -> Json:

@@ -17,10 +17,10 @@ from xtml_grammar.request.apis import chat
 from xtml_grammar.request.apis.base import (
     OUTPUT,
     STORED,
-    Choice,
     FieldTable,
     Json,
     Refusal,
+    ReplyChoice,
     Usage,
     WrittenTurn,
     check_no_error,
@@ -32,6 +32,7 @@ from xtml_grammar.request.calls import (
     arguments_text,
     chat_call,
     custom_input,
+    read_arguments,
 )
 from xtml_grammar.request.fields import Fields, read_name, read_object, read_objects, read_text
 from xtml_grammar.request.model import (
@@ -176,7 +177,8 @@ class _ItemReader:
             content = chat_parts(item.get("output"), f"{place}.output", self.conversation)
         message = {"role": "tool", "tool_call_id": item.get("call_id") or "", CONTENT: content}
         if item.get("name"):
-            message["name"] = _called_name(item, place)
+            name = read_name(item["name"], f"{place}.name")
+            message["name"] = flat_name(item.get("namespace"), name)
         self.conversation.add(message, place)
 
     def declare_loaded(self) -> None:
@@ -239,8 +241,13 @@ def _add_to_turn(
         arguments = item.get("arguments")
         if kind == "custom_tool_call":
             arguments = {INPUT: read_text(item.get(INPUT), f"{place}.{INPUT}")}
-        name = TOOL_SEARCH if kind == "tool_search_call" else _called_name(item, place)
-        turn[CALLS].append(chat_call(item.get("call_id"), name, arguments, f"{place}.arguments"))
+        name = TOOL_SEARCH if kind == "tool_search_call" else item.get("name")
+        if conversation:
+            read_name(name, f"{place}.name")
+            arguments = read_arguments(arguments, f"{place}.arguments")
+        if name and isinstance(name, str):
+            name = flat_name(item.get("namespace"), name)
+        turn[CALLS].append(chat_call(item.get("call_id"), name, arguments))
 
 
 def _reasoning(item: Json, place: str, conversation: Conversation | None) -> str:
@@ -251,10 +258,6 @@ def _reasoning(item: Json, place: str, conversation: Conversation | None) -> str
     if conversation and item.get("encrypted_content"):
         conversation.refuse_prompt(f"{place}.encrypted_content", ENCRYPTED)
     return ""
-
-
-def _called_name(item: Json, place: str) -> str:
-    return flat_name(item.get("namespace"), read_name(item.get("name"), f"{place}.name"))
 
 
 # Reading replies and streams
@@ -287,7 +290,7 @@ def is_item(entry: Json) -> bool:
     return kind in ("message", "reasoning") or kind.endswith("_call")
 
 
-def read_reply(reply: Json) -> Iterator[Choice]:
+def read_reply(reply: Json) -> Iterator[ReplyChoice]:
     if reply.get("status") == "failed":
         check_no_error("its status says so", OUTPUT)
     if reply.get("status") in ("queued", "in_progress", "cancelled") and reply.get("output") == []:
@@ -306,7 +309,7 @@ def read_reply(reply: Json) -> Iterator[Choice]:
             unfinished.append(item)
     is_cut = unfinished or reply.get("status") not in (None, "completed")
     cut_calls = tuple(item["call_id"] for item in unfinished if "call_id" in item)
-    yield Choice(turn, "length" if is_cut else None, cut_calls, True, set(objects))
+    yield ReplyChoice(turn, "length" if is_cut else None, cut_calls, True, set(objects))
 
 
 def is_chunk(output: Json) -> bool:
