@@ -52,7 +52,7 @@ def measure(name: str, parser: str) -> dict[str, list[str]]:
         if parser == OURS:
             shutil.copy(Path(__file__).with_name("serving_switch.py"), f"{folder}/sitecustomize.py")
         with server.running(documented_flags(name).replace(OURS, parser)):
-            return _first_tokens(server, switches, SAMPLES[parser]) | _rates(server, switches)
+            return _first_tokens(server, switches, SAMPLES[parser]) | _rates(server, parser == OURS)
 
 
 def _first_tokens(server: Server, switches: list[Any], samples: int) -> dict[str, list[str]]:
@@ -101,14 +101,16 @@ def _renamed(schema: dict[str, Any], suffix: int) -> dict[str, Any]:
     return schema | {"properties": properties, "required": required}
 
 
-def _rates(server: Server, switches: list[Any]) -> dict[str, list[str]]:
-    bodies = _answers(server)
-    return {
-        f"tokens a second, {CONCURRENT} JSON answers at once, {schemas} schemas": [
-            f"{_rate(server, [body | switch for body in bodies]):,.0f}" for switch in switches
-        ]
-        for schemas in ("new", "seen")
-    }
+def _rates(server: Server, is_ours: bool) -> dict[str, list[str]]:
+    """A schema that a server refuses costs it time when it is new, and is then left out."""
+    rows, bodies = {}, _answers(server)
+    for schemas in ("new", "seen"):
+        rate, bodies = _rate(server, bodies)
+        rows[f"tokens a second, {CONCURRENT} JSON answers at once, {schemas} schemas"] = [rate]
+    if is_ours:
+        free, _ = _rate(server, [body | {"response_format": None} for body in bodies])
+        rows = {row: [*figures, free] for row, figures in rows.items()}
+    return rows | {f"schemas refused, of {ANSWERS}": [str(ANSWERS - len(bodies)), ""]}
 
 
 def _answers(server: Server) -> list[dict[str, Any]]:
@@ -138,17 +140,15 @@ def _answers(server: Server) -> list[dict[str, Any]]:
     return bodies
 
 
-def _rate(server: Server, bodies: list[dict[str, Any]]) -> float:
-    """A schema that a server refuses costs it time, and brings no tokens."""
+def _rate(server: Server, bodies: list[dict[str, Any]]) -> tuple[str, list[dict[str, Any]]]:
+    """The tokens a second, and the requests that were served."""
     start = time.perf_counter()
     with ThreadPoolExecutor(CONCURRENT) as pool:
         replies = list(pool.map(lambda body: server.http.post(_CHAT, json=body), bodies))
-    tokens = sum(
-        reply.json()["usage"]["completion_tokens"] for reply in replies if reply.is_success
-    )
-    if refused := sum(reply.is_error for reply in replies):
-        print(f"{server.name} refused {refused} of {len(replies)} schemas", file=sys.stderr)
-    return tokens / (time.perf_counter() - start)
+    seconds = time.perf_counter() - start
+    tokens = sum(r.json()["usage"]["completion_tokens"] for r in replies if r.is_success)
+    served = [body for body, reply in zip(bodies, replies, strict=True) if reply.is_success]
+    return f"{tokens / seconds:,.0f}", served
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from importlib.metadata import requires
 
 _NOT_NEEDED = re.compile(
     r"cuda|nv|flashinfer|sgl|tilelang|tokenspeed|[\w-]*kernels|instanttensor|fastsafetensors"
-    r"|torch_memory_saver|torchcodec|tml-|modelscope|datasets|outlines=|.*extra ==",
+    r"|torch_memory_saver|torchcodec|tml-|modelscope|outlines=|.*extra ==",
     re.IGNORECASE,
 )
 
