@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from typing import get_args
 
 import pytest
 
@@ -15,6 +16,7 @@ from benchmarks.__main__ import with_tables
 from tests.data import ROOT
 from xtml_grammar import limits
 from xtml_grammar.options import Options
+from xtml_grammar.relaxation import Code
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -32,14 +34,19 @@ def names(cell):
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_code_runs_and_links_lead_somewhere(path, tmp_path, monkeypatch):
+def test_code_runs_and_links_lead_somewhere(path, tmp_path, monkeypatch, capsys):
     (tmp_path / "examples").mkdir()
     shutil.copy(ROOT / "examples/request.json", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     text, scope = path.read_text(), {"__name__": "__main__"}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    for code, block in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, re.S):
         exec(compile(code, path.name, "exec", dont_inherit=True), scope)
+        # What a page shows as output is a block after the code, or comments after a `print`.
+        comments = re.findall(r"^print\(.*?(  # .*|(?:\n# .*)+)$", code, re.MULTILINE)
+        shown = block.splitlines() + re.findall(r"# (.*)", "\n".join(comments))
+        printed = [line.rstrip() for line in capsys.readouterr().out.splitlines()]
+        assert [line for line in shown if line not in [*printed, "..."]] == []
     for command in re.findall(r"^xtml .*", text, re.MULTILINE):
         done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True)
         # A reader such as `head` may close the pipe before all is written.
@@ -58,6 +65,12 @@ def test_limits_and_options():
         name: value for name, value in vars(limits).items() if name.startswith("MAX_")
     }
     assert set(Options.__struct_fields__) <= {names(row[0])[0] for row in rows(page("api.md"))}
+
+
+def test_the_reference_has_every_relaxation_code():
+    section = page("reference.md").split("## Relaxation codes")[1].split("\n## ")[0]
+    stated = [name for row in rows(section) for name in names(row[0])]
+    assert sorted(stated) == sorted(get_args(Code.__value__))
 
 
 def parameters(function):
