@@ -11,20 +11,15 @@ def body_problems(element: Channel | Message, text: str, at: int) -> list[Proble
     body = element.body
     if body.is_anything or body.admits(text):
         return []
-    return [
-        Problem("bad_body", at, f"{brief(element.tag)} can't hold {brief(text)}", body.spelling)
-    ]
+    message = f"{brief(element.tag)} can't hold {brief(text)}"
+    return [Problem("bad_body", at, message, body.spelling)]
 
 
 def count_problems(format: Format, calls: int, at: int) -> list[Problem]:
     if format.call_count.admits(calls):
         return []
-    code, message = (
-        ("call_count", f"the number of calls is {calls}")
-        if calls
-        else ("empty_calls", "there is no call")
-    )
-    return [Problem(code, at, message, str(format.call_count))]
+    message = f"the number of calls is {calls}" if calls else "there is no call"
+    return [Problem("call_count" if calls else "empty_calls", at, message, str(format.call_count))]
 
 
 class ChannelOrder:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from xtml_grammar.format.definition import Format
 from xtml_grammar.options import Options, Start
+from xtml_grammar.parser.lexer import Chunk
 from xtml_grammar.parser.recovery import turn_of_reply
 from xtml_grammar.parser.result import Turn, parse_generated
 from xtml_grammar.request import is_reply, read_choices, read_request
@@ -58,7 +59,7 @@ def turns_of(
     output: Output, contract: Contract, tokenizer: Tokenizer | str | None, stop_reason: str | None
 ) -> Iterator[Turn]:
     if not is_reply(output):
-        yield parse_generated(output, contract, tokenizer, stop_reason)
+        yield parse_generated(cast(Chunk, output), contract, tokenizer, stop_reason)
         return
     for choice in read_choices(output):
         message, reason = choice.message, choice.finish_reason
@@ -66,5 +67,5 @@ def turns_of(
             yield parse_generated(message, contract, None, reason or stop_reason)
         else:
             if reason is None and stop_reason == "length":
-                choice = choice._replace(finish_reason=stop_reason)
+                choice.finish_reason = stop_reason
             yield turn_of_reply(message, choice, contract.request)

@@ -29,8 +29,7 @@ class ArrayReader:
         # In Latin-1 a byte is a character, so an element goes back to the bytes that it was.
         self._text = content.read(_CHUNK_BYTES).removeprefix(b"\xef\xbb\xbf").decode("latin-1")
         self._at = self._count = 0
-        # The shortcut learns how records begin from one that follows a comma, so it starts off.
-        self._has_guessed = True
+        self._has_guessed = False
 
     def read(self, keys: tuple[str, ...]) -> Iterator[bytes]:
         """`keys` lead from the file's outermost object to the array."""
@@ -46,6 +45,8 @@ class ArrayReader:
                 records = self._buffered_records() or [self._value()]
                 yield from records
                 self._count += len(records)
+                if len(records) > 1 and len(self._text) - self._at < _CHUNK_BYTES:
+                    self._read_more()  # Then the shortcut also takes the record that was cut.
             else:
                 key = self._value()
                 self._take(":")
@@ -63,7 +64,10 @@ class ArrayReader:
         If the next record begins with `{"id"`, the last whole one likely ends at the last `,{"id"`.
         If that guess is wrong, the text up to there is no JSON, and the list is empty.
         """
-        if self._has_guessed or not (start := _FIRST_KEY.match(self._text, self._at)):
+        # The first record follows no comma, so the blanks before it are not those of the others.
+        if self._has_guessed or not self._count:
+            return []
+        if not (start := _FIRST_KEY.match(self._text, self._at)):
             return []
         self._has_guessed, end = True, self._text.rfind("," + start[0], self._at)
         try:

@@ -204,7 +204,7 @@ def _group(holders: list[Any], path: str) -> str:
     """The first value at a path: in the record, its request or its reply."""
     for holder in holders:
         if (value := lookup(holder, path)) is not None:
-            if isinstance(value, list | dict):
+            if isinstance(value, (list, dict)):
                 return _NESTED.repr(value)
             return json.dumps(value) if isinstance(value, bool) else str(value)
     return NO_VALUE

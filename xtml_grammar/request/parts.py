@@ -11,16 +11,13 @@ from xtml_grammar.format.definition import CONTENT, REASONING
 from xtml_grammar.request.fields import read_list, read_object, read_objects, read_text
 from xtml_grammar.request.model import Conversation
 
-# Each type of part that is text, and the fields that may hold it.
+# Each type of part that is text, and the field that holds it.
 _TEXT_FIELDS = {
-    "text": ("text",),
-    "input_text": ("text",),
-    "output_text": ("text",),
-    "reasoning_text": ("text",),
-    "summary_text": ("text",),
-    "refusal": ("refusal",),
+    **dict.fromkeys(("text", "input_text", "output_text"), "text"),
+    **dict.fromkeys(("reasoning_text", "summary_text"), "text"),
+    "refusal": "refusal",
     # All tools are declared already, so a reference to one is only its name, as on vLLM.
-    "tool_reference": ("name", "tool_name"),
+    "tool_reference": "name",
 }
 # A video takes the place of one image, as on SGLang.
 _MEDIA = ("image_url", "image", "input_image", "video_url")
@@ -51,7 +48,7 @@ def content_parts(message: Mapping[str, Any], field: str, place: str) -> list[st
 
 def _reasoning_blocks(message: Mapping[str, Any], field: str, place: str) -> list[dict[str, Any]]:
     value = jsontext.plain(message[field])
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [block for block, _ in read_objects(value, f"{place}.{field}")]
     return [value] if isinstance(value, dict) else [text_part(value)] if type(value) is str else []
 
@@ -89,7 +86,7 @@ def added_channels(message: Mapping[str, Any]) -> dict[str, Any]:
 def joined_text(message: Mapping[str, Any], field: str, place: str) -> str:
     if (content := message.get(field)) and type(content) is str:
         return content
-    return "".join([part or "" for part in content_parts(message, field, place)])
+    return "".join(filter(None, content_parts(message, field, place)))
 
 
 def chat_parts(content: Any, place: str, conversation: Conversation | None) -> list[Any]:
@@ -141,6 +138,7 @@ def _text(entry: Any, place: str) -> str | None:
         return None
     if not isinstance(kind, str) or kind not in _TEXT_FIELDS:
         raise RequestError(place, f"a prompt holds text, images and videos, not {brief(kind)}")
-    fields = _TEXT_FIELDS[kind]
-    field = next((name for name in fields if part.get(name) is not None), fields[0])
+    field = _TEXT_FIELDS[kind]
+    if kind == "tool_reference" and part.get(field) is None and "tool_name" in part:
+        field = "tool_name"
     return read_text(part.get(field), f"{place}.{field}")

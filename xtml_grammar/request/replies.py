@@ -133,7 +133,7 @@ def _ends_a_turn(text: str) -> bool:
 def _as_reply(output: Any) -> Json:
     if isinstance(output, str):
         return _joined(list(_events(output)))
-    if not isinstance(output, list | tuple):
+    if not isinstance(output, (list, tuple)):
         return read_object(output, OUTPUT)
     if isinstance(output[0], str):
         return _as_reply("\n".join(output))

@@ -161,10 +161,8 @@ class Evaluation:
         required = own.get("required", ())
         if dependent := own.get("dependentRequired"):
             self.budget.spend(len(dependent) // 8)
-            required = [
-                *required,
-                *(n for key in dependent if key in value for n in dependent[key]),
-            ]
+            implied = (name for key in dependent if key in value for name in dependent[key])
+            required = [*required, *implied]
         self.budget.spend((len(required) + len(value)) // 8)
         for name in required:
             if name not in value:
@@ -283,7 +281,7 @@ def _count_is(outcomes: Iterable[bool | None], least: int, most: int | None) -> 
 
 
 def _malformed_keywords(schema: Schema, kind: str, value: Any) -> Iterator[Fault]:
-    """What such a keyword asks is unknown, so a value that it concerns is unchecked."""
+    """A keyword that can't be read might refuse any value of its type, so those are unchecked."""
     for note in schema.ignored:
         keyword = note.keyword
         for_kind = _KIND_OF.get(keyword, kind)

@@ -29,7 +29,7 @@ class KeyRules:
         self._failed: dict[tuple[Schemas, int], list[Fault]] = {}
 
     def faults(self, schemas: Schemas, value: Any, is_call: bool = False) -> list[Fault]:
-        """`is_call` says that the value is a call's arguments, where no properties means none."""
+        """With `is_call`, the value is a call's arguments: empty `properties` then allow no key."""
         if not (schemas and value and isinstance(value, dict | list)):
             return []
         if (schemas, id(value)) in self._failed:
@@ -75,11 +75,9 @@ class KeyRules:
         if isinstance(value, dict) and self._keeps_order:
             yield from self._out_of_order(reading, value)
         inner: dict[Any, list[Schema]] = {}
+        children_of = evaluation.members if isinstance(value, dict) else evaluation.items
         for schema in reading:
-            is_object = isinstance(value, dict)
-            for key, child in (evaluation.members if is_object else evaluation.items)(
-                schema, value
-            ):
+            for key, child in children_of(schema, value):
                 if child and isinstance(value[key], dict | list):
                     inner.setdefault(key, []).append(child)
         containing = [s.keywords["contains"] for s in reading if "contains" in s.keywords]

@@ -34,7 +34,7 @@ def lookup(holder: Any, path: str) -> Any:
         step, _, rest = path.partition(".")
         if step.removeprefix("-").isdecimal() and -len(holder) <= int(step) < len(holder):
             return lookup(holder[int(step)], rest) if rest else holder[int(step)]
-    elif isinstance(holder, Mapping):
+    elif isinstance(holder, (dict, Mapping)):
         if path in holder or "." not in path:
             return holder.get(path)
         for name in prefixes(path):

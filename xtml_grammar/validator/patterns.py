@@ -84,9 +84,8 @@ def _linear(language: ir.Node, **keywords: str) -> CompiledPattern | None:
     except (TooComplex, RecursionError, ValueError):
         return None
     size = measured.size if measured else len(regex) // 8
-    found = CompiledPattern(
-        (engine,), size, 200 + 5 * size + (0 if measured else _DETERMINIZING_STEPS)
-    )
+    steps = 200 + 5 * size + (0 if measured else _DETERMINIZING_STEPS)
+    found = CompiledPattern((engine,), size, steps)
     # In a pattern such as `a.{9000}b`, all states can be active at once.
     is_crowded = measured and measured.longest == math.inf and size > 4000
     return found._replace(pace=200) if is_crowded else found

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict
 
 import msgspec
 
 from xtml_grammar import jsontext
+from xtml_grammar.caching import bounded
 from xtml_grammar.errors import RequestError, SetupError, XtmlError, brief
 from xtml_grammar.request import FailedRequest, read_capture
 from xtml_grammar.request.fields import Fields
@@ -33,6 +34,14 @@ type Entry = str | bytes | Mapping[str, Any]
 _Members = dict[str, msgspec.Raw]
 _members = msgspec.json.Decoder(_Members).decode
 _decode = msgspec.json.decode
+
+
+# Each batch has a reader of its own, and making a decoder takes as long as several records.
+@bounded(8)
+def _line_decoder(names: frozenset[str]) -> Callable[[str | bytes], dict[str, Any]]:
+    """It skips all other fields, and splits a request into its members in the same pass."""
+    kinds = dict.fromkeys(names, Any) | dict.fromkeys(_REQUEST_FIELDS, _Members | str | None)
+    return msgspec.json.Decoder(TypedDict("Line", kinds, total=False)).decode  # type: ignore[operator]
 
 
 class LogRecord(msgspec.Struct):
@@ -67,10 +76,7 @@ class RecordReader:
         self._columns = {*OUTPUT_FIELDS, *ID_FIELDS, *_REQUEST_FIELDS, *_STATUS_FIELDS}
         self._columns |= {*_ERROR_FIELDS, *exports.MARKS, *_SETTINGS, "object", "type"}
         self._columns.update(prefixes(by) if by else ())
-        # The decoder skips other fields, and reads a request's members in the same pass.
-        kinds: dict[str, Any] = dict.fromkeys(self._columns, Any)
-        kinds |= dict.fromkeys(_REQUEST_FIELDS, _Members | str | None)
-        self._decode = msgspec.json.Decoder(TypedDict("Line", kinds, total=False)).decode  # type: ignore[operator]
+        self._decode = _line_decoder(frozenset(self._columns))
 
     def needed(self, names: Collection[str]) -> list[str]:
         """Those of a table's columns that have to be loaded."""
@@ -144,11 +150,13 @@ class RecordReader:
         raise XtmlError("line", "has neither `output` nor `response`")
 
     def _is_usual(self, fields: Fields, request: Any, output: Any) -> bool:
-        """A shortcut for most records: a whole request, and a model's turn or a Chat reply."""
+        """A shortcut for most records: a whole request, and a model's turn or a whole reply."""
         if type(request) is not dict or "url" in request or self._has_paths:
             return False
         is_turn = type(output) is str and output.endswith("|>")
-        is_reply = type(output) is dict and "choices" in output
+        is_reply = type(output) is dict and (
+            "choices" in output or "stop_reason" in output or output.get("object") == "response"
+        )
         return (is_turn or is_reply) and _STATUS_FIELDS.isdisjoint(fields)
 
     def _conversation(self, fields: Fields, own: Any) -> Any:

@@ -45,10 +45,8 @@ class Rules:
         tool = request.tools.get(name)
         found: list[tuple[str, str, str]] = []
         if number == 2 and not contract.plan.parallel:
-            reason = (
-                "tool_choice names one tool" if request.named_tool else "calls are not parallel"
-            )
-            found.append(("too_many_calls", reason, "one call"))
+            why = "tool_choice names one tool" if request.named_tool else "calls are not parallel"
+            found.append(("too_many_calls", why, "one call"))
         if request.tool_choice == "none":
             found.append(("call_forbidden", "tool_choice is none", "no call"))
         elif tool and not contract.offers(name):

@@ -31,8 +31,7 @@ _PLAIN_SIZE, _PLAIN_DEPTH = 2000, 30
 _LENGTHS = frozenset({*BOUNDS["string"], *BOUNDS["array"], *BOUNDS["object"]})
 _RANGES = frozenset(BOUNDS["number"]) - {"multipleOf"}
 _refuse_infinity = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-_abridged = reprlib.Repr()
-_abridged.maxlevel, _abridged.maxstring, _abridged.maxlist = 3, 80, 12
+_abridged = reprlib.Repr(maxlevel=3, maxstring=80, maxlist=12)
 
 
 class Violation(NamedTuple):
@@ -134,8 +133,8 @@ def _show(value: Any) -> str:
 def _plain(schema: Schema, budget: Budget, depth: int) -> Any:
     """The schema for jsonschema-rs. TooComplex says that it might be slow or wrong on this one.
 
-    It gives an infinite number no type, and lets it pass any bound. So each bound gets a `type`
-    beside it, and where `not` or `oneOf` may turn a refusal into a pass, the value is searched.
+    jsonschema-rs gives an infinite number no type, and lets it pass any bound. So each bound gets a
+    `type` beside it. Under `not` or `oneOf` that is not enough, so `violations` looks for one.
     """
     budget.spend(1)
     if depth > _PLAIN_DEPTH or schema.ignored:

@@ -248,7 +248,7 @@ _EVENTS = ("message_start", "content_block_start", "content_block_delta", "messa
 def is_reply(output: Json) -> bool:
     """A whole reply, a message with blocks that Chat does not have, or one call."""
     blocks = output.get(CONTENT)
-    if not isinstance(blocks, list | tuple) or output.get(CALLS) or output.get(REASONING):
+    if not isinstance(blocks, (list, tuple)) or output.get(CALLS) or output.get(REASONING):
         return output.get("type") == "tool_use"
     return "stop_reason" in output or any(
         block.get("type") not in ("text", "refusal", "output_text")

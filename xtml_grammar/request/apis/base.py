@@ -6,6 +6,8 @@ import os
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
+import msgspec
+
 from xtml_grammar.errors import RequestError, brief
 from xtml_grammar.format.definition import CALLS
 from xtml_grammar.request.calls import PastCall
@@ -69,7 +71,7 @@ def check_no_error(error: Any, place: str) -> None:
         raise FailedRequest(place, f"is an error and no reply: {brief(said)}")
 
 
-class ReplyChoice(NamedTuple):
+class ReplyChoice(msgspec.Struct):
     """One turn of a provider's reply."""
 
     # A Chat message, or the raw text of the Completions API.

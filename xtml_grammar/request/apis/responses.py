@@ -280,7 +280,7 @@ _DELTA_FIELDS = {
 
 def is_reply(output: Json) -> bool:
     """A whole reply, or one of its items."""
-    if isinstance(output.get("output"), list | tuple) or output.get("object") == "response":
+    if isinstance(output.get("output"), (list, tuple)) or output.get("object") == "response":
         return True
     return (output.get("type") == "message" and "status" in output) or "call_id" in output
 
@@ -296,11 +296,11 @@ def read_reply(reply: Json) -> Iterator[ReplyChoice]:
     if reply.get("status") in ("queued", "in_progress", "cancelled") and reply.get("output") == []:
         raise RequestError(OUTPUT, f"is {reply['status']}, and has no output")
     items = reply.get("output") if "output" in reply or "object" in reply else [reply]
-    turn, unfinished, objects = _new_turn(), [], []
+    turn, unfinished, objects = _new_turn(), [], set()
     for item, place in read_objects(items, f"{OUTPUT}.output"):
         kind = _kind(item)
         if kind == "function_call" and isinstance(item.get("arguments"), dict):
-            objects.append(len(turn[CALLS]))
+            objects.add(len(turn[CALLS]))
         if _is_assistant_item(item, kind) and (kind != "message" or CONTENT in item):
             _add_to_turn(turn, item, kind, place, None)
         elif kind not in _SERVER_ITEMS:
@@ -309,7 +309,7 @@ def read_reply(reply: Json) -> Iterator[ReplyChoice]:
             unfinished.append(item)
     is_cut = unfinished or reply.get("status") not in (None, "completed")
     cut_calls = tuple(item["call_id"] for item in unfinished if "call_id" in item)
-    yield ReplyChoice(turn, "length" if is_cut else None, cut_calls, True, set(objects))
+    yield ReplyChoice(turn, "length" if is_cut else None, cut_calls, True, objects)
 
 
 def is_chunk(output: Json) -> bool:
