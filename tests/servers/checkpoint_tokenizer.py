@@ -58,6 +58,11 @@ class RanksTokenizer(PreTrainedTokenizer):
             request["tool_choice"] = kwargs["tool_choice"]
         if kwargs.get("response_format", {}).get("type") != "structural_tag":
             request["response_format"] = kwargs.get("response_format")
+        if (
+            spec := (request.get("response_format") or {}).get("json_schema")
+        ) and "schema" not in spec:
+            # Stock vLLM renames this key. Its prompt gets the right size, and a wrong text.
+            request["response_format"]["json_schema"] = {"name": spec["name"], "schema": spec}
         # The servers pick the effort, so this renderer must know every level of every model.
         format = load_format(profile="k3.1")
         prompt = render(request, format=format, generation_prefix=add_generation_prompt)

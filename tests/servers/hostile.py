@@ -19,6 +19,8 @@ class Case(NamedTuple):
     may_be_refused: bool = False
     # Whether jsonschema can judge its finished calls.
     is_exact: bool = True
+    # What the script holds, and the reply must not.
+    barred: str | None = None
 
 
 def _object(**properties):
@@ -149,8 +151,10 @@ HOSTILE = {
     ),
     "an array that is not strict": _answers(_answer(_LIST, strict=False), "[1]"),
     "line breaks after an answer": _answers(_answer(_LIST), "[1]\n\n"),
-    "an integer with a point": Case([_answer(_INTEGER)], turn("Hm", "1500.0")),
-    "a lone surrogate": Case([_answer({"type": "string"})], turn("Hm", r'"\ud83d"')),
+    "an integer with a point": Case([_answer(_INTEGER)], turn("Hm", "1500.0"), barred="."),
+    "a lone surrogate": Case(
+        [_answer({"type": "string"})], turn("Hm", r'"\ud83d"'), barred='ud83d"'
+    ),
     "a cut inside an escape": _continued('["\\u00', 'e9"]'),
     "4,000 continued objects": _continued("[" + '{"a":1},' * 4000, "1]"),
     "a Lark word before its suffix": _lark(_PLURAL, "(cats)"),

@@ -36,6 +36,8 @@ _ON_A_CPU = {
     "CUDA_VISIBLE_DEVICES": "",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "SGLANG_USE_CPU_ENGINE": "1",
+    # SGLang then reserves no room for a turn, so a test can fill its cache.
+    "SGLANG_CLIP_MAX_NEW_TOKENS_ESTIMATION": "1",
 }
 _CPU_FLAGS = {
     "vllm": f"""--tokenizer-mode kimi_k3 --enforce-eager --max-num-seqs 32 -cc.custom_ops='["none"]'

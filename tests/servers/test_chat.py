@@ -71,6 +71,7 @@ def test_a_valid_turn_passes(server, name):
     [
         ("auto", turn(None, "An answer inside think")),
         ("json_schema", turn(None, "An answer inside think")),
+        ("auto", turn("Hm", " ")),
         ("required", "Hm<|open|>tools<|sep|>"),
         ("required", "Hm<|end_of_msg|>"),
         ("required", turn("", "No call")),

@@ -130,6 +130,8 @@ def test_a_hostile_request_leaves_a_stream_alone(server, name):
                 continue
             if case.expected:
                 assert reply == case.expected
+            if case.barred:
+                assert case.barred not in reply.content
             schemas = {
                 t["function"]["name"]: t["function"]
                 for t in request.get("tools", ())

@@ -14,9 +14,11 @@ def other_control(tokenizer):
     return max(tokenizer.control_ids - set(tokenizer.marker_ids()))
 
 
-def test_other_control_tokens_are_no_text(server):
+@pytest.mark.parametrize("kind", ["control token", "byte"])
+def test_what_is_no_text_stays_out_of_it(server, kind):
     before, after = map(server.tokenizer.encode_marked, turn("", "", "Oslo#").split("#"))
-    stray = other_control(server.tokenizer)
+    tokenizer = server.tokenizer
+    stray = tokenizer.tokens.index(b"\xff") if kind == "byte" else other_control(tokenizer)
     assert stray not in assert_valid(server, TOOLS, [*before, stray, *after])
 
 
