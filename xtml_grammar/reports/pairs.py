@@ -84,7 +84,7 @@ class Pairing(NamedTuple):
         return {name: both / (both + n) if both + n else None for name, n in totals.items()}
 
 
-class Outcomes:
+class OutcomeStore:
     """Each group's outcomes, by the hash of their request."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from xtml_grammar.errors import SetupError, XtmlError, brief
 from xtml_grammar.problem import Problem
 from xtml_grammar.reports.logs import Batch, Logs, read_line
-from xtml_grammar.reports.pairs import FAILED, Outcomes, outcome, request_hasher
+from xtml_grammar.reports.pairs import FAILED, OutcomeStore, outcome, request_hasher
 from xtml_grammar.reports.report import Report
 from xtml_grammar.reports.tally import OTHERS, Tally, first_cause, label
 from xtml_grammar.reports.workers import map_in_order
@@ -126,7 +126,7 @@ class LogRun:
 
     def results(self, jobs: int, shows: int = 0, lists_all: bool = False) -> Generator[BatchResult]:
         """Each batch's result, once it is added to the report."""
-        report, outcomes = self.report, Outcomes()
+        report, outcomes = self.report, OutcomeStore()
         checker = BatchChecker(
             self._validator, self._by, len(self._logs.sources) > 1, shows, lists_all
         )
