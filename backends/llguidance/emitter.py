@@ -29,7 +29,6 @@ from .depth import shallow
 from .lexing import UNFOLLOWED, lexer_loss
 from .rewriting import answer_apart, narrowed, shortcuts, without_long_recursion
 
-NEEDS_GUARD = "// Its matcher bars the markers.\n"
 _STARTS_APART = Loss(
     "response_format", "text beside calls can't start as an answer does", BLOCKS, "ambiguous_start"
 )
@@ -43,22 +42,10 @@ _CHARACTERS_PER_MENTION = len("<[1]> ")
 
 
 def lark(root: ir.Node, context: Context) -> Artifact:
-    return _write(root, context, _Lark, _LarkByDigit)
-
-
-def guarded_lark(root: ir.Node, context: Context) -> Artifact:
-    """For one value. If its text begins with `NEEDS_GUARD`, it is for a `guard.Guarded` matcher."""
-    if context.spelled_markers:
-        return lark(root, context)
-    text, losses = _write(root, context, _GuardedLark, _GuardedLarkByDigit)
-    return Artifact(NEEDS_GUARD + text, losses)
-
-
-def _write(root: ir.Node, context: Context, usual: type[_Lark], by_digit: type[_Lark]) -> Artifact:
     try:
-        return usual.write(root, context)
+        return _Lark.write(root, context)
     except _NoTerminal:
-        return by_digit.write(root, context)
+        return _LarkByDigit.write(root, context)
 
 
 class _NoTerminal(Exception):
@@ -70,7 +57,6 @@ class _Lark(RuleWriter):
     DEFINES = ":"
     # With recursion on the right, each token would complete one open rule for every earlier item.
     LOOP = "{loop} {item}"
-    IS_GUARDED = False
 
     def arranged(self, lines: list[str]) -> list[str]:
         return shallow(lines)
@@ -155,8 +141,7 @@ class _Lark(RuleWriter):
         raise AssertionError("free text always has a terminal")
 
     def bars_markers(self, text: ir.Text) -> bool:
-        # A pattern may force a marker's last character, so a guard could leave it a dead end.
-        if self.context.spelled_markers or (self.IS_GUARDED and text.language is ir.ANY_TEXT):
+        if self.context.spelled_markers:
             return False
         return may_open_marker(text.language, self.context.format.markers)
 
@@ -251,14 +236,6 @@ class _LarkByDigit(_Lark):
             # Encoding a number changes nothing, except that it splits literals into characters.
             return self.alternatives(encode(node.body, ir.Encoding.JSON, self.context.format))
         return self.alternatives(node.body)
-
-
-class _GuardedLark(_Lark):
-    IS_GUARDED = True
-
-
-class _GuardedLarkByDigit(_LarkByDigit):
-    IS_GUARDED = True
 
 
 @owned(bounded(1))

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, override
 
-from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
-from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.errors import brief, require
 from xtml_grammar.grammar import Grammar
 from xtml_grammar.tokenizer import Tokenizer
@@ -14,8 +12,6 @@ from xtml_grammar.tokenizer import Tokenizer
 from ..binding import bind, stop_id
 from ..engine import Engine, EngineFailure, Mask, WholeTurn, mask_size, without_marker
 from ..processor import LogitsProcessor, whole_processor
-from .emitter import NEEDS_GUARD, guarded_lark
-from .guard import Guarded
 
 # Our own limits have bounded a grammar by now, and llguidance's defaults could end a turn midway.
 _LIMITS = {
@@ -92,16 +88,10 @@ class Llguidance(Engine):
     compiles_masks = False
 
     @override
-    def emit(self, leaf: ir.Node, context: Context) -> Artifact:
-        return guarded_lark(leaf, context)
-
-    @override
     def compile(self, text: str) -> LlguidanceLeaf:
         # Where text is forced, llguidance would mask all but one of its tokenizations.
         unforced = '%llguidance {"no_forcing": true}\n' + text
         found = matcher_for(unforced, self.tokenizer, self.stop_id, self.size)
-        if text.startswith(NEEDS_GUARD):
-            found = Guarded(found, self.tokenizer, tuple(self.format.markers))
         return LlguidanceLeaf(self, found)
 
     @override

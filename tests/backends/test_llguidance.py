@@ -22,11 +22,8 @@ from tests.turns import (
     tool_request,
     turn,
 )
-from xtml_grammar import compile_request, ir
+from xtml_grammar import compile_request
 from xtml_grammar.backends import llguidance as backend
-from xtml_grammar.backends.llguidance.emitter import guarded_lark, lark
-from xtml_grammar.backends.llguidance.engine import matcher_for
-from xtml_grammar.backends.llguidance.guard import Guarded
 from xtml_grammar.backends.sampling import allowed_tokens, is_allowed
 
 STOP = TOKENIZER.marker_ids()[-1]
@@ -105,24 +102,6 @@ def test_padded_logits_are_masked():
     mask = matcher.compute_bitmask()
     assert len(mask) * 8 >= TOKENIZER.vocab_size + 500
     assert max(allowed_tokens(mask)) < TOKENIZER.vocab_size
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_guard_gives_the_masks_of_a_grammar_that_bars_markers(seed):
-    rng, context = random.Random(seed), compile_request(chat(), tokenizer=TOKENIZER).context
-    text = ir.Text(ir.ANY_TEXT, 2, rng.choice([None, 150]), ir.Encoding.JSON)
-    root = ir.lexeme(ir.sequence(ir.literal('"'), text, ir.literal('"')))
-    barring, bare = (
-        matcher_for(e(root, context).text, TOKENIZER, STOP) for e in (lark, guarded_lark)
-    )
-    guarded = Guarded(bare, TOKENIZER, tuple(context.format.markers))
-    pieces = rng.choices(["<|sep|", "<|open", "<<|close|", "<", "|", ">", "a", "|>"], k=25)
-    for token in (t for piece in ['"', *pieces] for t in TOKENIZER.encode(piece)):
-        assert guarded.compute_bitmask() == barring.compute_bitmask()
-        if guarded.deep_copy().try_consume_tokens([token]):
-            guarded.try_consume_tokens([token])
-            guarded.rollback(1)
-        assert guarded.try_consume_tokens([token]) == barring.try_consume_tokens([token])
 
 
 @pytest.mark.parametrize(
