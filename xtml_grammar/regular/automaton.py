@@ -15,40 +15,62 @@ from xtml_grammar.caching import bounded
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular.derivatives import Stepper
 
+# Whether a state accepts, and its edges as pairs of a label and the next state's number.
+type Row[Label] = tuple[bool, list[tuple[Label, int]]]
+type Expand[Key, Label] = Callable[[Key], tuple[bool, Iterable[tuple[Label, Key]]]]
 
-class Automaton(NamedTuple):
+_SEARCH_STEPS = 5000
+
+
+class Determinized(NamedTuple):
     # A Machine over Chars, NOTHING for an empty language, or None if it takes too many steps.
     machine: ir.Node | None
     steps: int
 
 
 def explore[Key: Hashable, Label: Hashable](
-    start: Key, expand: Callable[[Key], tuple[bool, Iterable[tuple[Label, Key]]]], budget: Budget
+    start: Key, expand: Expand[Key, Label], budget: Budget
 ) -> tuple[tuple[Label, ...], tuple[ir.State, ...]]:
     """The labels and states that lie on a path from `start` to an accepting state."""
+    rows = _reach(start, expand, budget)
+    return _numbered(rows, sorted(distances(rows)))
+
+
+def _reach[Key: Hashable, Label](
+    start: Key, expand: Expand[Key, Label], budget: Budget
+) -> list[Row[Label]]:
     keys, numbers = [start], {start: 0}
-    rows: list[tuple[bool, list[tuple[Label, int]]]] = []
+    rows: list[Row[Label]] = []
     for key in keys:
         accepting, edges = expand(key)
         row = []
         for label, target in edges:
-            if numbers.setdefault(target, len(keys)) == len(keys):
+            number = numbers.get(target)
+            if number is None:
+                number = numbers[target] = len(keys)
                 keys.append(target)
-            row.append((label, numbers[target]))
+            row.append((label, number))
         budget.spend(3 + len(row))
         rows.append((accepting, row))
-    live = {state: n for n, state in enumerate(sorted(distances(rows)))}
+    return rows
+
+
+def _numbered[Label: Hashable](
+    rows: list[Row[Label]], kept: Iterable[int]
+) -> tuple[tuple[Label, ...], tuple[ir.State, ...]]:
+    """The `kept` states, renumbered, and the labels of the edges between them."""
+    numbers = {state: number for number, state in enumerate(kept)}
     labels: dict[Label, int] = {}
     states = []
-    for state in live:
+    for state in numbers:
         accepting, row = rows[state]
-        kept = ((labels.setdefault(label, len(labels)), live[t]) for label, t in row if t in live)
-        states.append(ir.State(accepting, tuple(kept)))
+        edges = [(labels.setdefault(on, len(labels)), numbers[t]) for on, t in row if t in numbers]
+        states.append(ir.State(accepting, tuple(edges)))
     return tuple(labels), tuple(states)
 
 
 def build_machine[Key: Hashable](
-    start: Key, expand: Callable[[Key], tuple[bool, Iterable[tuple[ir.Node, Key]]]], budget: Budget
+    start: Key, expand: Expand[Key, ir.Node], budget: Budget
 ) -> ir.Node:
     def possible(key: Key) -> tuple[bool, list[tuple[ir.Node, Key]]]:
         accepting, edges = expand(key)
@@ -74,55 +96,63 @@ def distances(states: Sequence[tuple[bool, Sequence[tuple[object, int]]]]) -> di
     return found
 
 
-@bounded(512)
-def determinize(language: ir.Node) -> Automaton:
-    budget = Budget(limits.MAX_AUTOMATON_STEPS)
-    try:
-        stepper = Stepper(language, budget)
-        masks, states = explore(stepper.start, stepper.advance, budget)
-        if not states:
-            return Automaton(ir.NOTHING, budget.spent)
-        block = _equivalent_states(masks, states)
-        representative = {block[state]: state for state in range(len(states))}
-
-        def expand(number: int) -> tuple[bool, list[tuple[int, int]]]:
-            accepting, edges = states[representative[number]]
-            merged: dict[int, int] = {}
-            for label, target in edges:
-                merged[block[target]] = merged.get(block[target], 0) | masks[label]
-            return accepting, sorted((mask, target) for target, mask in merged.items())
-
-        merged_masks, minimal = explore(block[0], expand, budget)
-        budget.spend(len(merged_masks) * len(stepper.atoms) // 16)
-    except (TooComplex, RecursionError):
-        return Automaton(None, budget.steps)
-    labels = tuple(ir.Chars(stepper.atoms.ranges(mask)) for mask in merged_masks)
-    return Automaton(ir.Machine(labels, minimal), budget.spent)
+def determinize(language: ir.Node) -> Determinized:
+    return _determinize(language, limits.MAX_AUTOMATON_STEPS)
 
 
 def machine_of(language: ir.Node, budget: Budget) -> ir.Node:
-    """The minimal automaton, or NOTHING."""
-    machine, steps = determinize(language)
+    """The minimal automaton, or NOTHING. A small `budget` gives up sooner than `determinize`."""
+    machine, steps = _determinize(language, min(budget.steps, limits.MAX_AUTOMATON_STEPS))
     budget.spend_once(language, steps)
     if machine is None:
         raise TooComplex
     return machine
 
 
-def _equivalent_states(masks: tuple[int, ...], states: tuple[ir.State, ...]) -> list[int]:
-    """Hopcroft's refinement, with all of a block's incoming characters handled at once."""
-    incoming: list[list[tuple[int, int]]] = [[] for _ in states]
-    for source, (_, edges) in enumerate(states):
-        for label, target in edges:
-            incoming[target].append((source, masks[label]))
-    block = [int(state.accepting) for state in states]
-    members = [{s for s, number in enumerate(block) if number == side} for side in (0, 1)]
+@bounded(512)
+def _determinize(language: ir.Node, steps: int) -> Determinized:
+    budget = Budget(steps)
+    try:
+        stepper = Stepper(language, budget)
+        rows = _reach(stepper.start, stepper.advance, budget)
+        live = distances(rows)
+        if not live:
+            return Determinized(ir.NOTHING, budget.spent)
+        block = _equivalent_states(rows, live)
+        representative = {block[state]: state for state in live}
+
+        def expand(number: int) -> Row[int]:
+            accepting, edges = rows[representative[number]]
+            merged: dict[int, int] = {}
+            for mask, target in edges:
+                if target in live:
+                    merged[block[target]] = merged.get(block[target], 0) | mask
+            return accepting, sorted(zip(merged.values(), merged, strict=True))
+
+        minimal = _reach(block[0], expand, budget)
+        masks, states = _numbered(minimal, range(len(minimal)))
+        budget.spend(len(masks) * len(stepper.atoms) // 16)
+    except (TooComplex, RecursionError):
+        return Determinized(None, steps)
+    labels = tuple(ir.Chars(stepper.atoms.ranges(mask)) for mask in masks)
+    return Determinized(ir.Machine(labels, states), budget.spent)
+
+
+def _equivalent_states(rows: list[Row[int]], live: Iterable[int]) -> list[int]:
+    """Each live state's block, by Hopcroft's refinement with all characters handled at once."""
+    incoming: list[list[tuple[int, int]]] = [[] for _ in rows]
+    for source, (_, edges) in enumerate(rows):
+        for mask, target in edges:
+            incoming[target].append((source, mask))
+    block = [int(accepting) for accepting, _ in rows]
+    members = [{state for state in live if block[state] == side} for side in (0, 1)]
     pending = [0, 1]
     while pending:
         leading_in: dict[int, int] = {}
         for target in members[pending.pop()]:
             for source, mask in incoming[target]:
-                leading_in[source] = leading_in.get(source, 0) | mask
+                if len(members[block[source]]) > 1:
+                    leading_in[source] = leading_in.get(source, 0) | mask
         groups: dict[tuple[int, int], set[int]] = {}
         for source, mask in leading_in.items():
             groups.setdefault((block[source], mask), set()).add(source)
@@ -137,6 +167,30 @@ def _equivalent_states(masks: tuple[int, ...], states: tuple[ir.State, ...]) -> 
                 pending.append(len(members))
                 members.append(group)
     return block
+
+
+def shortest_string(language: ir.Node, budget: Budget) -> str | None:
+    """A shortest string of `language`, if a brief search finds one. It builds no automaton."""
+    search = Budget(_SEARCH_STEPS)
+    try:
+        return _search(Stepper(language, search))
+    except (TooComplex, RecursionError):
+        return None
+    finally:
+        budget.spend(search.spent)
+
+
+def _search(stepper: Stepper) -> str | None:
+    queue, seen = [(stepper.start, "")], {stepper.start}
+    for state, text in queue:
+        accepting, edges = stepper.advance(state)
+        if accepting:
+            return text
+        for mask, after in edges:
+            if after not in seen:
+                seen.add(after)
+                queue.append((after, text + stepper.atoms.example(mask)))
+    return None
 
 
 def has_length(machine: ir.Machine, least: int, most: int | None, budget: Budget) -> bool:

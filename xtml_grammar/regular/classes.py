@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from typing import Any
@@ -63,7 +62,13 @@ def _matched(runs: Iterable[Any]) -> Charset:
 
 @bounded(1)
 def _all_characters() -> str:
-    return array("I", range(charset.LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
+    """Every code point in order. Filling in UTF-32 by columns is many times faster than `chr`."""
+    planes = (charset.LAST + 1) >> 16
+    data = bytearray(4 * (charset.LAST + 1))
+    data[0::4] = bytes(range(256)) * 256 * planes
+    data[1::4] = b"".join(bytes([row]) * 256 for row in range(256)) * planes
+    data[2::4] = b"".join(bytes([plane]) * 65536 for plane in range(planes))
+    return data.decode("utf-32-le", "surrogatepass")
 
 
 @bounded(256)

@@ -5,31 +5,36 @@ derivative of `ab|ac*|b` is `b|c*`. Each distinct derivative is a state of an au
 nothing backtracks, and intersections, complements and lookaheads need no special construction.
 
 Characters that the language never tells apart form an atom, and a set of atoms is a bit mask.
-A term is a derivative, interned as an int. All work is budgeted.
+A term is a place in the expression together with all that follows it, interned as an int. A
+derivative is a set of terms, any of which may match. Each term's moves are worked out once, so a
+state costs only the merging of those moves. All work is budgeted.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 from xtml_grammar import charset, ir
 from xtml_grammar.charset import Charset
 from xtml_grammar.limits import Budget, TooComplex
 
-DEAD, DONE, ANYTHING = 0, 1, 2
+type Derivative = frozenset[int]
+# A derivative, and what came before the current position.
+type Position = tuple[Derivative, int]
+# Whether the string may end here, and the next derivative for each mask.
+type Moves = tuple[bool, list[tuple[int, Derivative]]]
+
+# The terms for the empty string and for every string.
+_DONE, _ANYTHING = 0, 1
+_DEAD: Derivative = frozenset()
+_FREE: Derivative = frozenset([_ANYTHING])
 # What came before the current position: anchors depend on it.
 START, AFTER_WORD, AFTER_LINE_BREAK, AFTER_OTHER = range(4)
 # What `^` means under the multi-line flag.
 LINE_START = ir.Anchor("line start")
 _LINE_BREAK = charset.of("\n")
-
-
-class Derivatives(NamedTuple):
-    accepting: bool
-    # The next term for each mask. The masks are disjoint.
-    moves: dict[int, int]
 
 
 class Atoms:
@@ -56,6 +61,9 @@ class Atoms:
     def bit(self, character: str) -> int:
         return self._bits[bisect_right(self._starts, ord(character)) - 1]
 
+    def example(self, mask: int) -> str:
+        return chr(self._starts[self._bits.index(mask & -mask)])
+
     def ranges(self, mask: int) -> Charset:
         starts = self._starts
         pieces = (i for i, bit in enumerate(self._bits) if bit & mask)
@@ -81,196 +89,214 @@ class Stepper:
         others = ~(self._word | self._line_break)
         contexts = {AFTER_WORD: self._word, AFTER_LINE_BREAK: self._line_break, AFTER_OTHER: others}
         self._contexts = [(part, context) for context, part in contexts.items() if part]
-        self._terms: list[tuple[Any, ...]] = [("or", frozenset()), ("done",), ("anything",)]
+        # A term is (node, progress, rest), ("and", derivatives, 0) or ("not", derivative, 0).
+        self._terms: list[tuple[Any, Any, int]] = [("done", 0, 0), ("anything", 0, 0)]
         self._numbers = {term: number for number, term in enumerate(self._terms)}
-        self._steps: dict[tuple[int, int], Derivatives | None] = {}
+        # By context. The masks of a term's moves may overlap, and a derivative's are disjoint.
+        self._term_moves: list[dict[int, Moves | None]] = [{} for _ in range(4)]
+        self._moves: dict[Position, Moves] = {}
+        self._partitions: dict[tuple[int, ...], list[tuple[int, list[int]]]] = {}
         has_start = has_lines or ir.Anchor("^") in nodes
-        self.start = (self._then(language, DONE), START if has_start else AFTER_OTHER)
+        self.start: Position = (self._whole(language), START if has_start else AFTER_OTHER)
 
-    def advance(self, state: tuple[int, int]) -> tuple[bool, list[tuple[int, tuple[int, int]]]]:
+    def advance(self, state: Position) -> tuple[bool, list[tuple[int, Position]]]:
         """Whether a state accepts, and its edges as pairs of a mask and the next state."""
-        accepting, moves = self._step(*state)
+        accepting, moves = self._derive(*state)
         return accepting, [
-            (mask & part, (term, context))
-            for term, mask in moves.items()
+            (mask & part, (after, context))
+            for mask, after in moves
             for part, context in self._contexts
             if mask & part
         ]
 
     def matches(self, text: str) -> bool:
-        term, context = self.start
+        current, context = self.start
         for character in text:
             bit = self.atoms.bit(character)
-            moves = self._step(term, context).moves
-            term = next((after for after, mask in moves.items() if mask & bit), DEAD)
+            _, moves = self._step(current, context)
+            current = next((after for mask, after in moves if mask & bit), _DEAD)
             context = AFTER_WORD if bit & self._word else AFTER_OTHER
             context = AFTER_LINE_BREAK if bit & self._line_break else context
-            if term in (DEAD, ANYTHING):
+            if current in (_DEAD, _FREE):
                 break
-        return self._step(term, context).accepting
+        return self._step(current, context)[0]
 
-    def _intern(self, *term: Any) -> int:
-        number = self._numbers.setdefault(term, len(self._terms))
-        if number == len(self._terms):
+    def _intern(self, term: tuple[Any, Any, int]) -> int:
+        number = self._numbers.get(term)
+        if number is None:
+            number = self._numbers[term] = len(self._terms)
             self._terms.append(term)
         return number
 
-    def _then(self, node: ir.Node, rest: int, progress: int = 0) -> int:
-        """`node` from its item, repetition, character or state `progress`, and then `rest`."""
-        if node is ir.ANY_TEXT and rest == DONE:
-            return ANYTHING
-        return self._intern("then", node, progress, rest)
+    def _whole(self, node: ir.Node) -> Derivative:
+        return _FREE if node is ir.ANY_TEXT else frozenset([self._intern((node, 0, _DONE))])
 
-    def _join(self, kind: str, terms: Iterable[int]) -> int:
-        neutral, absorbing = (DEAD, ANYTHING) if kind == "or" else (ANYTHING, DEAD)
-        flat: set[int] = set()
-        for term in terms:
-            flat.update(self._terms[term][1] if self._terms[term][0] == kind else (term,))
-        flat.discard(neutral)
+    def _all_of(self, derivatives: Iterable[Derivative]) -> Derivative:
+        flat: set[Derivative] = set()
+        for derivative in derivatives:
+            if not derivative:
+                return _DEAD
+            kind, parts, _ = self._terms[next(iter(derivative))]
+            flat.update(parts if kind == "and" and len(derivative) == 1 else (derivative,))
+        flat.discard(_FREE)
         self._budget.spend(2 + len(flat) // 8)
-        if absorbing in flat:
-            return absorbing
-        return self._intern(kind, frozenset(flat)) if len(flat) > 1 else next(iter(flat), neutral)
+        if len(flat) > 1:
+            return frozenset([self._intern(("and", frozenset(flat), 0))])
+        return next(iter(flat), _FREE)
 
-    def _negate(self, term: int) -> int:
-        if term in (DEAD, ANYTHING):
-            return ANYTHING if term == DEAD else DEAD
-        return self._intern("not", term)
+    def _negate(self, derivative: Derivative) -> Derivative:
+        if derivative in (_DEAD, _FREE):
+            return _DEAD if derivative else _FREE
+        return frozenset([self._intern(("not", derivative, 0))])
 
-    def _step(self, term: int, context: int) -> Derivatives:
-        if (term, context) not in self._steps:
-            self._steps[term, context] = None
-            self._steps[term, context] = self._derive(term, context)
-        step = self._steps[term, context]
-        if step is None:  # a lookahead in a loop that consumes nothing
+    def _step(self, derivative: Derivative, context: int) -> Moves:
+        """`_derive`, for a derivative that may be asked about again."""
+        found = self._moves.get((derivative, context))
+        if found is None:
+            found = self._moves[derivative, context] = self._derive(derivative, context)
+        return found
+
+    def _derive(self, derivative: Derivative, context: int) -> Moves:
+        known, accepting, work = self._term_moves[context], False, 0
+        by_mask: dict[int, Derivative] = {}
+        for term in derivative:
+            may_end, moves = known.get(term) or self._find_moves(term, context)
+            accepting |= may_end
+            for mask, after in moves:
+                after = by_mask[mask] = by_mask[mask] | after if mask in by_mask else after
+                work += 16 + len(after)
+        merged: dict[Derivative, int] = {}
+        for block, masks in self._partition(tuple(by_mask)):
+            after = by_mask[masks[0]]
+            if len(masks) > 1:
+                after = after.union(*map(by_mask.__getitem__, masks))
+                work += 48 + 2 * len(after)
+            after = _FREE if _ANYTHING in after else after
+            merged[after] = merged.get(after, 0) | block
+        self._budget.spend(5 + work // 96)
+        return accepting, [(mask, after) for after, mask in merged.items()]
+
+    def _partition(self, masks: tuple[int, ...]) -> list[tuple[int, list[int]]]:
+        """Disjoint blocks, each with the masks that cover it. Most states repeat the same masks."""
+        if masks not in self._partitions:
+            blocks: list[tuple[int, list[int]]] = []
+            covered = 0
+            for mask in masks:
+                if mask & covered:
+                    self._budget.spend(1 + len(blocks) // 4)
+                    inside = [(b & mask, [*others, mask]) for b, others in blocks if b & mask]
+                    blocks = [(b & ~mask, others) for b, others in blocks if b & ~mask] + inside
+                if mask & ~covered:
+                    blocks.append((mask & ~covered, [mask]))
+                covered |= mask
+            self._partitions[masks] = blocks
+        return self._partitions[masks]
+
+    def _find_moves(self, term: int, context: int) -> Moves:
+        known = self._term_moves[context]
+        if term in known:  # a lookahead in a loop that consumes nothing
             raise TooComplex
-        return step
-
-    def _derive(self, term: int, context: int) -> Derivatives:
-        match self._terms[term]:
-            case ("not", inner):
-                accepting, moves = self._step(inner, context)
-                total = moves | {DEAD: self._all & ~sum(moves.values())}
-                edges = [(mask, self._negate(after)) for after, mask in total.items()]
-                return Derivatives(not accepting, self._disjoint(edges))
-            case ("and", parts):
-                steps = [self._step(part, context) for part in sorted(parts)]
-                edges = [(self._all, ANYTHING)]
-                for step in steps:
-                    self._budget.spend(1 + len(edges) * len(step.moves) // 8)
-                    edges = [
-                        (mask & other, self._join("and", (after, also)))
-                        for mask, after in edges
-                        for also, other in step.moves.items()
-                        if mask & other
-                    ]
-                return Derivatives(all(step.accepting for step in steps), self._disjoint(edges))
-        return self._closure(term, context)
-
-    def _closure(self, root: int, context: int) -> Derivatives:
-        """Follow every move that consumes nothing. Anchors narrow what may come next."""
-        accepting = False
-        edges: list[tuple[int, int]] = []
-        pending = [(root, self._all, True)]
-        seen = set(pending)
-
-        def visit(term: int, narrowed: int = -1, can_end: bool = True) -> None:
-            entry = (term, allowed & narrowed, may_end and can_end)
-            if entry not in seen:
-                seen.add(entry)
-                pending.append(entry)
-
-        while pending:
-            term, allowed, may_end = pending.pop()
-            self._budget.spend(3)
-            kind, *fields = self._terms[term]
-            if kind == "then":
-                node, progress, rest = fields
-                if type(node) is ir.Chars:
-                    edges.append((allowed & self.atoms.masks[node.ranges], rest))
-                elif type(node) is ir.Literal:
-                    last = progress + 1 == len(node.text)
-                    after = rest if last else self._then(node, rest, progress + 1)
-                    edges.append((allowed & self.atoms.bit(node.text[progress]), after))
-                elif type(node) is ir.Anchor:
-                    self._pass_anchor(node.kind, context, rest, visit)
-                else:
-                    for opened in self._open(node, progress, rest):
-                        visit(opened)
-            elif kind == "or":
-                for part in fields[0]:
-                    visit(part)
-            elif kind in ("done", "anything"):
-                accepting |= may_end
-                edges += [(allowed, ANYTHING)] if kind == "anything" else []
-            else:
-                step = self._step(term, context)
-                accepting |= may_end and step.accepting
-                edges += [(allowed & mask, after) for after, mask in step.moves.items()]
-        return Derivatives(accepting, self._disjoint(edges))
-
-    def _pass_anchor(self, kind: str, context: int, rest: int, visit: Callable[..., None]) -> None:
-        if kind == "$":
-            visit(rest, 0)
-        elif kind == "^":
-            if context == START:
-                visit(rest)
-        elif ir.Anchor(kind) is LINE_START:
-            if context in (START, AFTER_LINE_BREAK):
-                visit(rest)
-        elif (kind == "b") == (context == AFTER_WORD):
-            visit(rest, ~self._word)
+        known[term] = None
+        kind, inner, _ = self._terms[term]
+        if kind == "not":
+            rejects, edges = self._step(inner, context)
+            total = [*edges, (self._all & ~sum(mask for mask, _ in edges), _DEAD)]
+            accepting, edges = not rejects, [(mask, self._negate(after)) for mask, after in total]
+        elif kind == "and":
+            accepting, edges = self._product([self._step(part, context) for part in inner])
         else:
-            visit(rest, self._word, False)
+            accepting, edges = self._closure(term, context)
+        found = known[term] = accepting, [edge for edge in edges if edge[0] and edge[1]]
+        return found
 
-    def _open(self, node: ir.Node, progress: int, rest: int) -> list[int]:
-        then = self._then
+    def _product(self, factors: list[Moves]) -> Moves:
+        ways: list[tuple[int, tuple[Derivative, ...]]] = [(self._all, ())]
+        for _, moves in factors:
+            self._budget.spend(1 + len(ways) * len(moves) // 8)
+            ways = [
+                (m & other, (*w, after)) for m, w in ways for other, after in moves if m & other
+            ]
+        edges = [(mask, self._all_of(way)) for mask, way in ways]
+        return all(accepting for accepting, _ in factors), edges
+
+    def _closure(self, root: int, context: int) -> Moves:
+        """Follow every move that consumes nothing. Anchors narrow what may come next."""
+        accepting, terms = False, self._terms
+        targets: dict[int, list[int]] = {}
+        pending = [(terms[root], self._all, True)]
+        seen = set()
+        while pending:
+            entry = (node, progress, rest), allowed, may_end = pending.pop()
+            kind = type(node)
+            if kind is ir.Chars:
+                targets.setdefault(allowed & self.atoms.masks[node.ranges], []).append(rest)
+            elif kind is ir.Literal:
+                after = self._rest_of(node, progress, len(node.text), rest)
+                targets.setdefault(allowed & self.atoms.bit(node.text[progress]), []).append(after)
+            elif node == "done":
+                accepting |= may_end
+            elif node == "anything" or (node is ir.ANY_TEXT and rest == _DONE):
+                accepting |= may_end
+                targets.setdefault(allowed, []).append(_ANYTHING)
+            elif entry not in seen:
+                seen.add(entry)
+                if kind is ir.Anchor:
+                    if passage := self._pass_anchor(node, context):
+                        pending.append((terms[rest], allowed & passage[0], may_end and passage[1]))
+                elif kind is str:
+                    term = self._numbers[entry[0]]
+                    can_end, moves = self._step(frozenset([term]), context)
+                    accepting |= may_end and can_end
+                    for mask, following in moves:
+                        targets.setdefault(allowed & mask, []).extend(following)
+                else:
+                    opened = self._open(node, progress, rest)
+                    self._budget.spend(1 + len(opened))
+                    for part in opened:
+                        pending.append((part, allowed, may_end))
+        return accepting, [(mask, frozenset(after)) for mask, after in targets.items()]
+
+    def _rest_of(self, node: ir.Node, progress: int, length: int | None, rest: int) -> int:
+        """The term after one more character, item or repetition of `node`."""
+        return rest if progress + 1 == length else self._intern((node, progress + 1, rest))
+
+    def _pass_anchor(self, anchor: ir.Anchor, context: int) -> tuple[int, bool] | None:
+        """The atoms that may come next, and whether the end may. None if the anchor fails."""
+        if anchor.kind == "$":
+            return 0, True
+        if anchor.kind == "^" or anchor is LINE_START:
+            holds = context == START or (anchor is LINE_START and context == AFTER_LINE_BREAK)
+            return (self._all, True) if holds else None
+        needs_word = (anchor.kind == "b") != (context == AFTER_WORD)
+        return (self._word, False) if needs_word else (~self._word, True)
+
+    def _open(self, node: Any, progress: int, rest: int) -> list[tuple[Any, Any, int]]:
+        """The terms that `node` may go on as, from its item, repetition or state `progress`."""
+        kind, skipped = type(node), self._terms[rest]
+        if kind is ir.Repeat:
+            # Without a most, all counts past the least are the same.
+            counted = min(progress, node.least - 1) if node.most is None else progress
+            again = node.item, 0, self._rest_of(node, counted, node.most, rest)
+            return [again, skipped] if progress >= node.least else [again]
+        if kind is ir.Sequence:
+            if not node.items:
+                return [skipped]
+            return [(node.items[progress], 0, self._rest_of(node, progress, len(node.items), rest))]
+        if kind is ir.Choice:
+            return [(item, 0, rest) for item in node.items]
         match node:
-            case ir.Sequence(items):
-                if not items:
-                    return [rest]
-                after = rest if progress + 1 == len(items) else then(node, rest, progress + 1)
-                return [then(items[progress], after)]
-            case ir.Choice(items):
-                return [then(item, rest) for item in items]
-            case ir.Repeat(item, least, most):
-                count = min(progress + 1, least) if most is None else progress + 1
-                again = then(item, rest if count == most else then(node, rest, count))
-                return [again, rest] if progress >= least else [again]
             case ir.Machine(labels, states):
                 accepting, edges = states[progress]
-                moves = [then(labels[label], then(node, rest, target)) for label, target in edges]
-                return [*moves, rest] if accepting else moves
+                moves = [(labels[label], 0, self._intern((node, to, rest))) for label, to in edges]
+                return [*moves, skipped] if accepting else [*moves]
             case ir.Rule(_, body):
-                return [then(body, rest)]
+                return [(body, 0, rest)]
             case ir.Lookahead(language):
-                return [self._join("and", (then(language, DONE), rest))]
-            case ir.Intersection(items) if rest == DONE:
-                return [self._join("and", (then(item, DONE) for item in items))]
-            case ir.Complement(item) if rest == DONE:
-                return [self._negate(then(item, DONE))]
-        raise TypeError(f"{type(node).__name__} can't stand here in a regular language")
-
-    def _disjoint(self, edges: list[tuple[int, int]]) -> dict[int, int]:
-        by_mask: dict[int, list[int]] = {}
-        for mask, term in edges:
-            if mask and term != DEAD:
-                by_mask.setdefault(mask, []).append(term)
-        blocks: list[tuple[int, list[int]]] = []
-        covered = 0
-        for mask, terms in by_mask.items():
-            if mask & covered:
-                self._budget.spend(len(blocks))
-                split = [(block & ~mask, others) for block, others in blocks]
-                split += [
-                    (block & mask, others + terms) for block, others in blocks if block & mask
-                ]
-                blocks = [block for block in split if block[0]]
-            if mask & ~covered:
-                blocks.append((mask & ~covered, terms))
-            covered |= mask
-        moves: dict[int, int] = {}
-        for mask, terms in blocks:
-            term = terms[0] if len(terms) == 1 else self._join("or", terms)
-            moves[term] = moves.get(term, 0) | mask
-        return moves
+                derivative = self._all_of((self._whole(language), frozenset([rest])))
+            case ir.Intersection(items) if rest == _DONE:
+                derivative = self._all_of(map(self._whole, items))
+            case ir.Complement(item) if rest == _DONE:
+                derivative = self._negate(self._whole(item))
+            case _:
+                raise TypeError(f"{kind.__name__} can't stand here in a regular language")
+        return [self._terms[term] for term in derivative]

@@ -13,7 +13,7 @@ from xtml_grammar import ir, jsontext
 from xtml_grammar.format.definition import Markers
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.regular import barring
-from xtml_grammar.regular.automaton import has_length, machine_of
+from xtml_grammar.regular.automaton import has_length, machine_of, shortest_string
 from xtml_grammar.regular.derivatives import Stepper
 from xtml_grammar.regular.measure import measure, shortest_example
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
@@ -44,18 +44,14 @@ def fitted(
             parts = parts[:-1]
 
 
-def lower_leaf(string: ir.JsonString, encoding: ir.Encoding) -> ir.Text:
-    """A string's language alone, without quotes, for a matcher that counts its length itself."""
-    return ir.Text(string.language, 0, None, encoding)
-
-
 def lower_string(
     string: ir.JsonString, encoding: ir.Encoding, length_limits: dict[str, int], budget: Budget
 ) -> tuple[ir.Text, list[Loss]]:
     """`length_limits` has the most that `minLength` and `maxLength` may ask an engine to count."""
     least, most, losses = string.least, string.most, []
-    if not least and most is None:
-        return lower_leaf(string, encoding), []
+    is_plain = all(map(measure, _parts(string.language)))
+    if is_plain and not least and most is None:
+        return ir.Text(string.language, 0, None, encoding), []
 
     def is_over(keyword: str, bound: int) -> bool:
         limit = length_limits.get(keyword, bound)
@@ -69,9 +65,10 @@ def lower_string(
     parts = _parts(string.language)
     while True:
         simple = _simplify(parts, least, most)
+        needs_automaton = simple.least or simple.most is not None or not is_plain
         try:
-            # An engine counts on the automaton. If that is too large, the bounds stay without it.
-            if (simple.least or simple.most is not None) and simple.language is not ir.ANY_TEXT:
+            # Patterns are dropped, the last first, until the automaton is small. The bounds stay.
+            if needs_automaton and simple.language is not ir.ANY_TEXT:
                 budget.raise_if_exhausted()
                 machine_of(simple.language, budget)
             return ir.Text(simple.language, simple.least, simple.most, encoding), losses
@@ -131,12 +128,20 @@ def _has_text(
 
 
 def _examples(language: ir.Node, budget: Budget) -> Iterator[str]:
-    """A few strings of a small language. They show without an automaton that it can be written."""
+    """A few strings of a language, which show without its automaton that it can be written.
+
+    A large plain expression gets none, and nor do loops that must all match. An engine may take
+    those as they are, and only building their automaton shows that they won't overwhelm it.
+    """
     parts = _parts(language)
     facts = [found for part in parts if (found := measure(part))]
+    if len(facts) < len(parts):
+        if (example := shortest_string(language, budget)) is not None:
+            yield example
+        return
     size = sum(found.size for found in facts)
     crosses_loops = len(parts) > 1 and any(found.longest == math.inf for found in facts)
-    if len(facts) == len(parts) and size <= _SMALL_EXPRESSION and not crosses_loops:
+    if size <= _SMALL_EXPRESSION and not crosses_loops:
         budget.spend(size // 4)
         for part in reversed(parts):
             example = shortest_example(part)
