@@ -63,7 +63,7 @@ class Grammar:
         return [*self._placed(target), *repeat_notes(self._turn)]
 
     def _placed(self, target: str | Emitter) -> list[Relaxation]:
-        """All but the repeats that no whole grammar can bar, and that `exact` lets pass."""
+        """The relaxations that `exact` looks at: all but the repeats of undeclared keys."""
         emit = emitter_for(target)
         if emit not in self._relaxations:
             self._relaxations[emit] = relaxations_of(self._turn, self._artifact(emit).losses)
@@ -154,7 +154,7 @@ def _cached_grammar(
     request, options = _without_messages(contract.request), contract.options
     contract = Contract(request, options, tokenizer is not None)
     turn = compile_turn(contract)
-    weight = 10_000 + sum(schema.steps for _, schema in turn.schemas)
+    weight = 10_000 + sum(schema.lowered.steps for _, schema in turn.schemas)
     weight += sum(len(tools.declarations) for tools in request.tool_lists.values())
     weight += len(request.prefill.text) if request.prefill else 0
     context = Context(request.format, tokenizer, options.spelled_markers)

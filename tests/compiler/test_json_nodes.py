@@ -41,7 +41,7 @@ def test_nodes_keep_what_only_a_whole_grammar_has_to_relax():
     found = compiled(schema)
     item = ir.JsonString(ir.ANY_TEXT, 0, 10**6)
     assert found.value.body == ir.JsonAnswer(ir.JsonArray((), item, 0, None, True, ()))
-    assert found.value_notes == () and [site.pointer for site in found.sites[item]] == ["/items"]
+    assert found.notes == () and [site.pointer for site in found.sites[item]] == ["/items"]
     assert {note.keyword for note in found.notes} == {"uniqueItems", "maxLength"}
 
 
@@ -92,7 +92,7 @@ def test_each_way_to_count_an_item_is_an_option():
 def test_a_node_has_some_value(schema, has_value):
     found = compiled(schema)
     assert (found.value is not ir.NOTHING) == (found.node is not ir.NOTHING) == has_value
-    assert found.value_notes == ()
+    assert found.notes == ()
 
 
 def test_a_required_argument_that_spells_a_marker_leaves_no_call():

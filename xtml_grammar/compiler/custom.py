@@ -13,11 +13,12 @@ from xtml_grammar.caching import weighted
 from xtml_grammar.compiler.custom_rules import RuleChecker, Unsafe
 from xtml_grammar.compiler.custom_syntax import InputGrammar, read_input_grammar
 from xtml_grammar.compiler.envelope import Envelope
-from xtml_grammar.compiler.schemas import CompiledSchema, custom_schema
-from xtml_grammar.compiler.settings import Settings
+from xtml_grammar.compiler.schemas import CompiledSchema
+from xtml_grammar.compiler.terms import Settings
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.json.ledger import Site, placed
 from xtml_grammar.lowering.json.strings import fitted, lower_string
+from xtml_grammar.lowering.json.writing import Style
 from xtml_grammar.regular.barring import opening
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss, Origin
 from xtml_grammar.request.model import INPUT
@@ -41,16 +42,21 @@ def compile_custom(
         if grammar.fault:
             raise Unsafe(grammar.fault)
         if grammar.rules:
-            value, losses = _as_rules(grammar, definition, settings, budget)
+            unit, losses = _as_rules(grammar, definition, settings, budget)
         else:
-            value, losses = _as_text(grammar.body, settings, budget)
+            unit, losses = _as_text(grammar.body, settings, budget)
     except (Unsafe, TooComplex, RecursionError) as error:
         reason = str(error) if isinstance(error, Unsafe) else "the grammar is too large or too deep"
-        value, losses = ir.Unit(_ANY_INPUT, (), ()), [Loss(_KEYWORD, reason, ADMITS, "unsupported")]
+        unit, losses = ir.Unit(_ANY_INPUT, (), ()), [Loss(_KEYWORD, reason, ADMITS, "unsupported")]
     site = Site(_POINTER, _ORIGINS)
     notes = tuple(note for loss in losses for note in placed(loss, [site]))
     why, steps = f"no input fits its {syntax} grammar", grammar.steps + budget.spent
-    return custom_schema(INPUT, value, why, notes, site, steps, schema, envelope)
+    argument = ir.Property(INPUT, ir.CustomText(unit), True)
+    arguments = ir.Unit(ir.Arguments(ir.JsonObject((argument,), 0, None, False)), (), ())
+    value = ir.NOTHING if unit.body is ir.NOTHING else arguments
+    parts = (argument.value, *unit.strings, *(ir.Reference(name) for name, _ in unit.rules))
+    sites, style = {part: [site] for part in parts}, Style(settings.markers, envelope=envelope)
+    return CompiledSchema(value, why, notes, sites, None, steps, schema, style)
 
 
 def _as_text(language: ir.Node, settings: Settings, budget: Budget) -> tuple[ir.Unit, list[Loss]]:

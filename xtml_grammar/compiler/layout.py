@@ -173,7 +173,7 @@ class _Layout:
         self.schemas.append((None, compiled))
         if compiled.fault:
             raise RequestError(field, compiled.fault)
-        answer = compiled.node if self.lowered else compiled.value
+        answer = compiled.lowered.node if self.lowered else compiled.value
         why = f"no answer fits: {compiled.why}"
         if written and self.lowered and answer is not ir.NOTHING:
             from xtml_grammar.compiler.continuation import after

@@ -22,8 +22,9 @@ def relaxations_of(
     found = list(turn.notes)
     unplaced = dict(losses)
     for tool, schema in turn.schemas:
-        notes = list(schema.notes if lowered else schema.value_notes)
-        for node, sites in (schema.lowered if lowered else schema).sites.items() if losses else ():
+        form = schema.lowered if lowered else schema
+        notes = list(form.notes)
+        for node, sites in form.sites.items() if losses else ():
             unplaced.pop(node, None)
             for loss in losses.get(node, ()):
                 notes += placed(loss, sites)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
-from operator import itemgetter
+from typing import NamedTuple
 
 from xtml_grammar import ir, limits
 from xtml_grammar.caching import weighted
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.record import Record
 from xtml_grammar.compiler.recursion import endless_rules
-from xtml_grammar.compiler.settings import Settings
-from xtml_grammar.compiler.terms import TermCompiler
+from xtml_grammar.compiler.terms import Settings, TermCompiler
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.lowering.json.ledger import Site, Sites
-from xtml_grammar.lowering.json.writing import LoweredSchema, Style, lower_schema
+from xtml_grammar.lowering.json.ledger import Ledger, Sites
+from xtml_grammar.lowering.json.writing import Style, lower_schema
 from xtml_grammar.options import Options
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.request import SCHEMA_FIELD
@@ -30,90 +29,56 @@ from xtml_grammar.schema.shapes import Term, term_of
 _STEPS_PER_SUBSCHEMA = 60
 # Even a small schema leaves dozens of objects, and each lengthens the host's garbage collections.
 _LEAST_WEIGHT = 3000
+# The only way in which lowering can take a schema's last value away.
+_SPELLS_MARKER = "a required member spells a marker"
+
+
+class LoweredSchema(NamedTuple):
+    node: ir.Node
+    notes: tuple[Relaxation, ...]
+    sites: Sites
+    steps: int
+    cached_work: dict[object, int]
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledSchema:
-    """A schema as JSON nodes. Whole grammars read the properties, which run the lowering."""
+    """A schema as JSON nodes, which the staged matcher walks. Whole grammars read `lowered`."""
 
     # A Unit, or NOTHING if no value fits.
     value: ir.Node
-    value_why: str
-    # The relaxations that hold without any lowering.
-    value_notes: tuple[Relaxation, ...]
+    # Why `value`, or else its lowered form, is NOTHING.
+    why: str
+    notes: tuple[Relaxation, ...]
     sites: Sites = field(repr=False)
     fault: str | None
-    value_steps: int
+    steps: int
     # The schema's text, for showing the grammar.
     source: bytes = field(repr=False)
     style: Style = field(repr=False)
     subschemas: int = 0
-    # The part of `value_steps` that schemas share, such as a format's automaton.
-    value_work: dict[object, int] = field(default_factory=dict, repr=False)
+    # The part of `steps` that schemas share, such as a format's automaton.
+    cached_work: dict[object, int] = field(default_factory=dict, repr=False)
 
     @property
     def lowered(self) -> LoweredSchema:
-        return _lowered(self)[0]
-
-    @property
-    def node(self) -> ir.Node:
-        return self.lowered.node
-
-    @property
-    def why(self) -> str:
-        """Why `value` or `node` is NOTHING."""
-        return self.value_why or "a required member spells a marker"
-
-    @property
-    def notes(self) -> tuple[Relaxation, ...]:
-        return self.value_notes + self.lowered.notes
-
-    @property
-    def steps(self) -> int:
-        return self.value_steps + self.lowered.budget.spent
-
-    @property
-    def cached_work(self) -> dict[object, int]:
-        return self.lowered.budget.cached_work
+        """The schema as rules. Its notes and steps include those of compiling."""
+        return _lower(self)
 
 
-@weighted(8_000_000, itemgetter(1))
-def _lowered(schema: CompiledSchema) -> tuple[LoweredSchema, int]:
-    """The lowered schema, and its weight. The cache's key keeps the compiled one alive too."""
-    lowered = _lower(schema)
-    return lowered, schema.value_steps + lowered.budget.spent + _LEAST_WEIGHT
-
-
+@weighted(8_000_000, lambda lowered: lowered.steps + _LEAST_WEIGHT)
 def _lower(schema: CompiledSchema) -> LoweredSchema:
     budget = Budget(2 * limits.MAX_SCHEMA_STEPS + _STEPS_PER_SUBSCHEMA * schema.subschemas)
-    budget.cached_work.update(schema.value_work)
-    if not isinstance(schema.value, ir.Unit):
-        return LoweredSchema(ir.NOTHING, (), {}, budget)
+    budget.cached_work.update(schema.cached_work)
+    ledger, node = Ledger(schema.sites, budget), ir.NOTHING
     try:
-        return lower_schema(schema.value, schema.sites, schema.style, budget)
+        if isinstance(schema.value, ir.Unit):
+            node = lower_schema(schema.value, schema.style, ledger)
     except RecursionError:
         field = "tools" if schema.style.envelope else SCHEMA_FIELD
         raise RequestError(field, "is nested too deeply") from None
-
-
-def custom_schema(
-    key: str,
-    grammar: ir.Unit,
-    why: str,
-    notes: tuple[Relaxation, ...],
-    site: Site,
-    steps: int,
-    source: bytes,
-    envelope: Envelope,
-) -> CompiledSchema:
-    """A custom tool, whose one argument is text of `grammar`. `why` is for one without any text."""
-    argument = ir.Property(key, ir.CustomText(grammar), True)
-    value: ir.Node = ir.Unit(ir.Arguments(ir.JsonObject((argument,), 0, None, False)), (), ())
-    value = ir.NOTHING if grammar.body is ir.NOTHING else value
-    parts = (argument.value, *grammar.strings, *(ir.Reference(name) for name, _ in grammar.rules))
-    sites = {part: [site] for part in parts}
-    style = Style(envelope.format.markers, envelope=envelope)
-    return CompiledSchema(value, why, notes, sites, None, steps, source, style)
+    notes, steps = (*schema.notes, *ledger.notes), schema.steps + budget.spent
+    return LoweredSchema(node, notes, ledger.sites, steps, budget.cached_work)
 
 
 def settings_of(format: Format, options: Options) -> Settings:
@@ -127,7 +92,7 @@ def settings_of(format: Format, options: Options) -> Settings:
 
 @weighted(
     8_000_000,
-    lambda compiled: compiled.value_steps + _LEAST_WEIGHT,
+    lambda compiled: compiled.steps + _LEAST_WEIGHT,
     lambda data, _, *job: (data, *job),
 )
 def compile_schema(
@@ -156,15 +121,15 @@ def compile_schema(
     notes = record.notes if root is document.root else unenforced(document.root, TOO_COMPLEX)
     return CompiledSchema(
         value=value,
-        value_why=record.why(term_of(root)) if value is ir.NOTHING else "",
-        value_notes=tuple(notes),
+        why=record.why(term_of(root)) if value is ir.NOTHING else _SPELLS_MARKER,
+        notes=tuple(notes),
         sites=record.sites,
         fault=document.fault,
-        value_steps=steps + budget.spent,
+        steps=steps + budget.spent,
         source=data,
         style=Style(settings.markers, settings.length_limit, envelope, spelled),
         subschemas=document.size,
-        value_work=budget.cached_work,
+        cached_work=budget.cached_work,
     )
 
 

@@ -8,13 +8,14 @@ A term that is met again while it is still being compiled becomes a reference. F
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from xtml_grammar import ir, limits
 from xtml_grammar.compiler.arrays import array_node
 from xtml_grammar.compiler.envelope import Envelope
 from xtml_grammar.compiler.objects import ObjectCompiler, Scope
 from xtml_grammar.compiler.record import Record, pointer_of
-from xtml_grammar.compiler.settings import Settings
+from xtml_grammar.format.definition import Markers
 from xtml_grammar.limits import TooComplex
 from xtml_grammar.lowering.json.ledger import Site
 from xtml_grammar.lowering.json.numbers import has_number
@@ -33,6 +34,18 @@ _BARE_TYPES: dict[object, ir.Node] = {
     ("number",): ir.ANY_NUMBER,
     ("boolean",): ir.ANY_BOOLEAN,
 }
+
+
+class Settings(NamedTuple):
+    """All that a schema's nodes depend on, beside the schema. It is part of each cache key."""
+
+    markers: Markers
+    closes_objects: bool
+    length_limit: int
+    # Whether the keys of an answer keep the order of its schema.
+    orders_answers: bool = False
+    # Set once a request has used up its steps: only the schema's outline is enforced.
+    outline_only: bool = False
 
 
 class TermCompiler:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xtml_grammar import ir
 from xtml_grammar.compiler.envelope import envelope_of
 from xtml_grammar.compiler.schemas import CompiledSchema, compile_schema, settings_of
-from xtml_grammar.compiler.settings import Settings
+from xtml_grammar.compiler.terms import Settings
 from xtml_grammar.errors import brief
 from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.request import Tool

@@ -77,7 +77,7 @@ def outline(turn: TurnGrammar) -> list[Section]:
     tools = [
         _ToolReader(tool, schema, turn).section(names.take(tool))
         for tool, schema in turn.schemas
-        if tool is not None and schema.node is not ir.NOTHING and reader.has_calls
+        if tool is not None and schema.lowered.node is not ir.NOTHING and reader.has_calls
     ]
     if tools:
         any_call = alternatives(Name(tool.main.name) for tool in tools)
@@ -122,7 +122,7 @@ class _TurnReader(Reader):
         if self._answer and isinstance(node, ir.Unit) and not self._is_in_answer:
             # The turn holds the answer's lowered form, or the end of it that a message still lacks.
             whole = self._read_answer(self._answer.value)
-            is_continued = node is not self._answer.node
+            is_continued = node is not self._answer.lowered.node
             return Remarked(whole, "without the text that it continues") if is_continued else whole
         return super().expand(node, hint)
 
@@ -149,7 +149,7 @@ class _ToolReader(Reader):
     def section(self, name: str) -> Section:
         arguments = self.read(self._schema.value, "arguments")
         self.read_referenced()
-        remarks = _remarks(self._schema.notes)
+        remarks = _remarks(self._schema.lowered.notes)
         if (custom := self._tool.input_format) and custom.syntax == "lark":
             remarks += (f"lark: {line}" for line in custom.definition.splitlines() if line.strip())
         call = Applied(CALL, (Terminal(self._tool.name), arguments))

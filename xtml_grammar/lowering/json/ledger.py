@@ -32,10 +32,10 @@ class Ledger:
         self.notes: dict[Relaxation, None] = {}
         # The sites of the lowered nodes, in case a target has to relax one.
         self.sites: Sites = {}
-        self._sources = sources
+        self.sources = sources
 
     def sites_of(self, node: ir.Node, is_raw: bool = False) -> list[Site]:
-        return [site for site in self._sources.get(node, ()) if site.is_raw == is_raw]
+        return [site for site in self.sources.get(node, ()) if site.is_raw == is_raw]
 
     def lose(self, sites: list[Site], *losses: Loss) -> None:
         for loss in losses:

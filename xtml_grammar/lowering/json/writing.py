@@ -15,12 +15,12 @@ from xtml_grammar.format.definition import Format, Markers
 from xtml_grammar.format.lexemes import COLON
 from xtml_grammar.limits import Budget
 from xtml_grammar.lowering.json.arrays import lower_items
-from xtml_grammar.lowering.json.ledger import Ledger, Site, Sites
+from xtml_grammar.lowering.json.ledger import Ledger, Site
 from xtml_grammar.lowering.json.numbers import number_language
 from xtml_grammar.lowering.json.objects import ObjectLowering
 from xtml_grammar.lowering.json.punctuation import FINAL_LINE_BREAK, INDENTED, ONE_LINE
 from xtml_grammar.lowering.json.strings import json_string, lower_string
-from xtml_grammar.relaxation import BLOCKS, Loss, Relaxation
+from xtml_grammar.relaxation import BLOCKS, Loss
 
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 _TYPE_NAMES: dict[type, str] = {
@@ -57,30 +57,22 @@ class Style(NamedTuple):
     spelled: bool = False
 
 
-class LoweredSchema(NamedTuple):
-    node: ir.Node
-    notes: tuple[Relaxation, ...]
-    sites: Sites
-    budget: Budget
-
-
-def lower_schema(unit: ir.Unit, sites: Sites, style: Style, budget: Budget) -> LoweredSchema:
-    ledger = Ledger(sites, budget)
+def lower_schema(unit: ir.Unit, style: Style, ledger: Ledger) -> ir.Node:
     writer = _JsonWriter(style, ledger, isinstance(unit.body, ir.JsonAnswer))
     match unit.body:
         case ir.JsonAnswer(value):
-            node = writer.unit(ir.sequence(writer.value(value), FINAL_LINE_BREAK), unit)
+            return writer.unit(ir.sequence(writer.value(value), FINAL_LINE_BREAK), unit)
         case ir.Arguments(ir.JsonObject([ir.Property(str(key), ir.CustomText(grammar))])):
-            node = _ArgumentWriter(writer, True).custom(key, grammar)
-            ledger.sites.update(sites)
+            ledger.sites.update(ledger.sources)
+            return _ArgumentWriter(writer, True).custom(key, grammar)
         case _:
             roots = [way.object for way in ir.options(unit.body) if isinstance(way, ir.Arguments)]
-            # An engine can lose a derivation when one token fits both an id and a run of bytes.
+            # Keys become token ids only where no free text can stand in their place, because an
+            # engine may drop one reading of a token that matches both an id and some text.
             as_ids = len(roots) == 1 and all(type(p.key) is str for p in roots[0].properties)
             arguments = _ArgumentWriter(writer, as_ids)
             body = ir.choice(*(writer.objects.members(root, arguments) for root in roots))
-            node = body if body is ir.NOTHING else writer.unit(body, unit)
-    return LoweredSchema(node, tuple(ledger.notes), ledger.sites, budget)
+            return body if body is ir.NOTHING else writer.unit(body, unit)
 
 
 @bounded(16)
@@ -173,7 +165,7 @@ class _JsonWriter:
         sites = ledger.sites_of(string, is_raw)
         if string is ir.ANY_STRING:
             return ledger.mark(ir.Text(ir.ANY_TEXT, 0, None, encoding), sites)
-        # The limit is on keywords. It spares a bound that a pattern's own count gave.
+        # The limit applies to `minLength` and `maxLength`, but not to a count in a pattern.
         length_limits = {o.role: style.length_limit for site in sites for o in site.origins}
         text, losses = lower_string(string, encoding, length_limits, ledger.budget)
         ledger.lose(sites, *losses)
@@ -259,7 +251,7 @@ class _ArgumentWriter:
 
 @bounded(64)
 def _plain_argument(style: Style, value: ir.Node) -> tuple[ir.Node, tuple[ir.Node, ...]]:
-    """Most arguments have only a type, and are the same in every tool. Also gives their leaves."""
+    """An argument that has only a type, which all tools share, and the nodes that need a site."""
     ledger = Ledger({}, Budget(limits.MAX_SCHEMA_STEPS))
     typed = _ArgumentWriter(_JsonWriter(style, ledger, False), False).typed(value)
     return typed, tuple(ledger.sites)

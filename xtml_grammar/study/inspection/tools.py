@@ -103,7 +103,8 @@ def _fault(contract: Contract, name: str) -> str | None:
         compiled = compile_arguments(contract, contract.tools[name])
     except RequestError as error:
         return f"a request that offers it is refused: {error.field}: {error.reason}"
-    return f"no arguments fit its schema: {compiled.why}" if compiled.node is ir.NOTHING else None
+    is_callable = compiled.lowered.node is not ir.NOTHING
+    return None if is_callable else f"no arguments fit its schema: {compiled.why}"
 
 
 def _relaxations(
