@@ -125,7 +125,7 @@ class Lookahead(Node):
 
 @node_class
 class Anchor(Node):
-    """One of ^, $, b and B."""
+    """A place in the string: "^", "$", "line start", or the word boundaries "b" and "B"."""
 
     kind: str
 
@@ -239,7 +239,7 @@ class Unit(Node):
 
 
 # JSON. A value is one of these nodes, a Choice of them, a Reference or a Unit.
-# Some finite JSON fits each.
+# The compiler makes none that no finite value fits.
 
 
 @node_class
@@ -299,7 +299,7 @@ class Contains(NamedTuple):
 class Counted(Node):
     """An item that counts towards an array's i-th `Contains` if bit i of `hits` is set.
 
-    Without a `most`, an item that matches need not be counted, so the ways may overlap.
+    A `Contains` without a `most` need not count every match, so one value may fit several Counted.
     """
 
     hits: int
@@ -425,6 +425,16 @@ def options(node: Node) -> tuple[Node, ...]:
     return node.items if type(node) is Choice else (node,)
 
 
+def parts(node: Node) -> tuple[Node, ...]:
+    """The inverse of `sequence`."""
+    return node.items if type(node) is Sequence else (node,)
+
+
+def conjuncts(node: Node) -> tuple[Node, ...]:
+    """The inverse of `intersection`."""
+    return node.items if type(node) is Intersection else (node,)
+
+
 def optional(item: Node) -> Node:
     return choice(item, EMPTY)
 
@@ -454,9 +464,7 @@ def punctuation(body: Node) -> Node:
 
 
 def intersection(*items: Node) -> Node:
-    flat: dict[Node, None] = {}
-    for item in items:
-        flat.update(dict.fromkeys(item.items if type(item) is Intersection else (item,)))
+    flat = dict.fromkeys(part for item in items for part in conjuncts(item))
     flat.pop(ANY_TEXT, None)
     if NOTHING in flat or any(type(item) is Complement and item.item in flat for item in flat):
         return NOTHING

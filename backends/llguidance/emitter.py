@@ -155,8 +155,7 @@ class _Lark(RuleWriter):
         conditions = []
         if text.least or text.most is not None or text.is_free:
             conditions.append(spelled(ir.repeat(ir.ANY_CHAR, text.least, text.most)))
-        language = text.language
-        for part in language.items if isinstance(language, ir.Intersection) else (language,):
+        for part in ir.conjuncts(text.language):
             if isinstance(part, ir.Complement):
                 # Subtracting is exact only if a character has the same spellings on both sides.
                 conditions += [spelled(ir.ANY_TEXT, True), "~" + spelled(part.item, True)]

@@ -175,7 +175,7 @@ class _Flattener:
                 return ir.NOTHING if ir.NOTHING in flats else ir.Sequence(flats)
             case ir.Choice(items):
                 shared = _shared_tails(items)
-                options = shared.items if type(shared) is ir.Choice else (shared,)
+                options = ir.options(shared)
                 return ir.choice(*(self.flat(option, depth) for option in options))
             case ir.Repeat():
                 return self.repeat(node, self.flat(node.item, depth))

@@ -162,7 +162,7 @@ class _Ebnf(RuleWriter):
         return (self.define("pattern", found, ahead),)
 
     def lookahead(self, node: ir.Node) -> str:
-        items = node.items if type(node) is ir.Sequence else (node,)
+        items = ir.parts(node)
         return " ".join(
             f"{self.term(n.item)}*" if type(n) is ir.Repeat else self.term(n) for n in items
         )

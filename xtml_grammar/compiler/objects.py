@@ -173,7 +173,7 @@ class ObjectCompiler:
         """Whether a few guesses find an undeclared key. That spares an automaton."""
         if language is ir.ANY_TEXT:
             return True
-        parts = language.items if isinstance(language, ir.Intersection) else (language,)
+        parts = ir.conjuncts(language)
         patterns = [part.item if isinstance(part, ir.Complement) else part for part in parts]
         if not all(map(_has_small_automaton, patterns)):
             return False

@@ -162,7 +162,7 @@ def suits_expression(language: ir.Node, encoding: ir.Encoding, format: Format) -
     """Whether `bar_in_loops` can keep the opening out of a plain language, at no needless loss."""
     if not may_open_marker(language, format.markers):
         return True
-    *head, last = language.items if isinstance(language, ir.Sequence) else (language,)
+    *head, last = ir.parts(language)
     if last is ir.ANY_TEXT and not may_open_marker(ir.sequence(*head), format.markers):
         return False  # a machine would end in free text
     pair = opening(format.markers)

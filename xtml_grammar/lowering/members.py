@@ -30,7 +30,6 @@ _ORDERED = Loss(
     BLOCKS,
     "fixed_order",
 )
-_UNCOUNTED = "takes too many states to count"
 # Optional members are tracked only among this many, whatever the width.
 _MOST_WITH_OPTIONAL = 6
 _LOOSE = -1
@@ -57,6 +56,13 @@ class Tracking(NamedTuple):
 
 def any_one(members: list[ir.Member]) -> ir.Node:
     return ir.rule("member", ir.choice(*(ir.sequence(m.key, m.value) for m in members)))
+
+
+def uncounted(least: int, most: int | None) -> tuple[Loss, ...]:
+    """What is lost when the members are not counted."""
+    keywords = ["minProperties"] * bool(least) + ["maxProperties"] * (most is not None)
+    reason = "takes too many states to count"
+    return tuple(Loss(keyword, reason, ADMITS, "too_many_states") for keyword in keywords)
 
 
 def declared_only(node: ir.Members) -> ir.Members:
@@ -98,12 +104,7 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
     layout = _Layout(required, orders, loose is not ir.NOTHING, node.least, node.most)
     machine = _machine(layout)
     if machine is None:
-        bounds = {"minProperties": node.least or None, "maxProperties": node.most}
-        losses += tuple(
-            Loss(k, _UNCOUNTED, ADMITS, "too_many_states")
-            for k, n in bounds.items()
-            if n is not None
-        )
+        losses += uncounted(node.least, node.most)
         layout = layout._replace(least=0, most=None)
         machine = _machine(layout)
     assert machine

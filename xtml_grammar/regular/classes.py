@@ -81,10 +81,16 @@ def unicode_property(name: str) -> Charset | None:
     return None
 
 
+def _has_case(text: str) -> bool:
+    return text.lower() != text or text.upper() != text
+
+
 @bounded(1)
 def _case_table() -> tuple[list[int], list[Charset]]:
     """The code points that have a case, in order, and for each one all its cases."""
-    cased = [c for c in map(chr, range(_CASED_PLANES_END)) if c.lower() != c or c.upper() != c]
+    # Most blocks of characters have no case at all, which one call shows for a whole block.
+    blocks = (_all_characters()[n : n + 128] for n in range(0, _CASED_PLANES_END, 128))
+    cased = [c for block in filter(_has_case, blocks) for c in block if _has_case(c)]
     capitals = [character.lower()[0].upper() for character in cased]
     groups: dict[str, str] = {}
     for character, capital in zip(cased, capitals, strict=True):

@@ -66,7 +66,7 @@ def unanchor(node: ir.Node, before: ir.Node, after: ir.Node) -> ir.Node:
     """Turn the outer ^ and $ into plain structure, which spares most patterns an automaton."""
     if isinstance(node, ir.Choice) and any(type(n) is ir.Anchor for n in ir.walk(node)):
         return ir.choice(*(unanchor(item, before, after) for item in node.items))
-    items = list(node.items) if isinstance(node, ir.Sequence) else [node]
+    items = list(ir.parts(node))
     while items and items[0] is _START:
         before, items = ir.EMPTY, items[1:]
     while items and items[-1] is _END:

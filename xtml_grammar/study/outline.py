@@ -208,7 +208,7 @@ def _parts(node: ir.Node) -> tuple[ir.Node, ...]:
     """The nodes that follow each other in a tag."""
     while isinstance(node, ir.Rule | ir.Lexeme):
         node = node.body
-    return node.items if isinstance(node, ir.Sequence) else (node,)
+    return ir.parts(node)
 
 
 def _tag_rules(turn: TurnGrammar) -> list[Production]:

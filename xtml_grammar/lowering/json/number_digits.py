@@ -29,7 +29,6 @@ _DIGITS = ir.repeat(digit(0, 9))
 _E = ir.choice(ir.literal("e"), ir.literal("E"))
 
 
-@bounded(1024)
 def in_range(
     low: Rational | None, high: Rational | None, *, whole: bool = False, exponents: bool = False
 ) -> ir.Node:

@@ -14,6 +14,7 @@ from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.json.ledger import Ledger, Site
 from xtml_grammar.lowering.json.ordered import counted_in_order, in_order
 from xtml_grammar.lowering.json.strings import fitted
+from xtml_grammar.lowering.members import uncounted
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss, Origin
 
@@ -93,10 +94,7 @@ class ObjectLowering:
             try:
                 return counted_in_order(members, separator, least, most, budget)
             except TooComplex:
-                reason = "takes too many states to count"
-                for keyword, bound in (("minProperties", least or None), ("maxProperties", most)):
-                    if bound is not None:
-                        self._ledger.lose(sites, Loss(keyword, reason, ADMITS, "too_many_states"))
+                self._ledger.lose(sites, *uncounted(least, most))
             finally:
                 self._ledger.budget.spent += budget.spent
         return in_order(members, separator)

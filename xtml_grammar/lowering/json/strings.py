@@ -33,7 +33,7 @@ def fitted(
     Give `markers` for text outside JSON, where no escape can stand in for their opening.
     """
     losses: list[Loss] = []
-    parts = _parts(string.language)
+    parts = ir.conjuncts(string.language)
     while True:
         try:
             simple = _simplify(parts, string.least, string.most)
@@ -49,7 +49,7 @@ def lower_string(
 ) -> tuple[ir.Text, list[Loss]]:
     """`length_limits` has the most that `minLength` and `maxLength` may ask an engine to count."""
     least, most, losses = string.least, string.most, []
-    is_plain = all(map(measure, _parts(string.language)))
+    is_plain = all(map(measure, ir.conjuncts(string.language)))
     if is_plain and not least and most is None:
         return ir.Text(string.language, 0, None, encoding), []
 
@@ -62,7 +62,7 @@ def lower_string(
 
     most = None if most is None or is_over("maxLength", most) else most
     least = 1 if least > 1 and is_over("minLength", least) else least
-    parts = _parts(string.language)
+    parts = ir.conjuncts(string.language)
     while True:
         simple = _simplify(parts, least, most)
         needs_automaton = simple.least or simple.most is not None or not is_plain
@@ -75,10 +75,6 @@ def lower_string(
         except TooComplex:
             losses.append(_LARGE_PATTERN)
             parts = parts[:-1]
-
-
-def _parts(language: ir.Node) -> tuple[ir.Node, ...]:
-    return language.items if isinstance(language, ir.Intersection) else (language,)
 
 
 def _simplify(parts: tuple[ir.Node, ...], least: int, most: int | None) -> ir.JsonString:
@@ -133,7 +129,7 @@ def _examples(language: ir.Node, budget: Budget) -> Iterator[str]:
     A large plain expression gets none, and nor do loops that must all match. An engine may take
     those as they are, and only building their automaton shows that they won't overwhelm it.
     """
-    parts = _parts(language)
+    parts = ir.conjuncts(language)
     facts = [found for part in parts if (found := measure(part))]
     if len(facts) < len(parts):
         if (example := shortest_string(language, budget)) is not None:
