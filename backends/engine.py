@@ -32,7 +32,7 @@ class EngineFailure(RequestError):
     """An engine refused a grammar, or ran into one of its limits."""
 
 
-class Mask(NamedTuple):
+class LeafMask(NamedTuple):
     # A bit for each token, lowest first, in whole words of 32 bits. The caller may change it.
     bitmask: bytearray
     can_end: bool
@@ -41,7 +41,7 @@ class Mask(NamedTuple):
 class LeafMatcher(Protocol):
     """An engine's place in one grammar. Each method may raise `EngineFailure`."""
 
-    def mask(self) -> Mask: ...
+    def mask(self) -> LeafMask: ...
 
     def accept(self, token: int) -> bool:
         """A refused token changes nothing. The marker that follows the leaf is never passed."""
@@ -111,11 +111,11 @@ def mask_size(tokenizer: Tokenizer, vocab_size: int | None) -> int:
     return vocab_size
 
 
-def without_marker(bitmask: bytearray, marker: int) -> Mask:
+def without_marker(bitmask: bytearray, marker: int) -> LeafMask:
     place, bit = marker >> 3, 1 << (marker & 7)
     can_end = bool(bitmask[place] & bit)
     bitmask[place] &= ~bit
-    return Mask(bitmask, can_end)
+    return LeafMask(bitmask, can_end)
 
 
 class WholeTurn:

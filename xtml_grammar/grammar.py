@@ -88,19 +88,19 @@ class Grammar:
         """The grammar in a plain EBNF for people to read. Engines take what `emit` gives."""
         from xtml_grammar.study.ebnf import ebnf
 
-        return ebnf(self._outline())
+        return ebnf(self._sections())
 
     def _repr_html_(self) -> str:
         from xtml_grammar.study.diagrams import grammar_html
 
-        return grammar_html(self._outline())
+        return grammar_html(self._sections())
 
-    def _outline(self) -> list[Section]:
-        from xtml_grammar.study.outline import TurnGrammar, outline
+    def _sections(self) -> list[Section]:
+        from xtml_grammar.study.sections import TurnGrammar, sections_of
 
         format, numbered = self.context.format, self.contract.plan.numbers_calls
         tags = envelope_of(format)
-        return outline(
+        return sections_of(
             TurnGrammar(self.request, self.root, tags, self.schemas, self._turn.notes, numbered)
         )
 

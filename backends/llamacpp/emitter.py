@@ -6,7 +6,7 @@ from __future__ import annotations
 from xtml_grammar import ir
 from xtml_grammar.compiler.envelope import BLANK_TEXT, SOME_TEXT
 from xtml_grammar.compiler.target import Artifact, Context
-from xtml_grammar.lowering.pipeline import Draft, lower_text
+from xtml_grammar.lowering.pipeline import TextDraft, lower_text
 from xtml_grammar.lowering.text import PASSES, as_machine, fold_bounds
 from xtml_grammar.regular.barring import opening
 from xtml_grammar.regular.measure import measure
@@ -23,7 +23,7 @@ def gbnf(root: ir.Node, context: Context) -> Artifact:
     return _Gbnf.write(root, context)
 
 
-def fold_beside_pattern(draft: Draft) -> Draft:
+def fold_beside_pattern(draft: TextDraft) -> TextDraft:
     """Keeps a bounded pattern deterministic. llama.cpp follows every way to count it at once.
 
     Before: `(ab|c)*`, at most 70 long. After: a machine for both.

@@ -10,7 +10,7 @@ from xtml_grammar.grammar import Grammar
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..binding import bind, stop_id
-from ..engine import Engine, EngineFailure, Mask, WholeTurn, mask_size, without_marker
+from ..engine import Engine, EngineFailure, LeafMask, WholeTurn, mask_size, without_marker
 from ..processor import LogitsProcessor, whole_processor
 
 # Our own limits have bounded a grammar by now, and llguidance's defaults could end a turn midway.
@@ -104,7 +104,7 @@ class LlguidanceLeaf(NamedTuple):
     engine: Engine
     matcher: Any
 
-    def mask(self) -> Mask:
+    def mask(self) -> LeafMask:
         bitmask, size = bytearray(self.matcher.compute_bitmask()), self.engine.mask_bytes
         # Its own mask may lack padding, or have a word to spare.
         bitmask[size:] = bytes(max(size - len(bitmask), 0))

@@ -15,7 +15,7 @@ from xtml_grammar.compiler.target import Artifact, Context
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering import text as passes
 from xtml_grammar.lowering.members import DECLARED_ONLY, declared_only, lower_members
-from xtml_grammar.lowering.pipeline import Draft, loosenings, run_passes
+from xtml_grammar.lowering.pipeline import TextDraft, loosenings, run_passes
 from xtml_grammar.lowering.spelling import is_number
 from xtml_grammar.regular.automaton import build_machine
 from xtml_grammar.regular.barring import may_open_marker, opening
@@ -81,7 +81,7 @@ def _write(root: ir.Node, context: Context, prefix: str, marker_loss: Loss) -> A
     return Artifact(text, flattener.losses | {ir.EMPTY: (marker_loss, *barred)})
 
 
-def write_out_bounds(draft: Draft) -> Draft:
+def write_out_bounds(draft: TextDraft) -> TextDraft:
     """Makes all bounds a part of the language, because a regex has no rules to count with.
 
     Before: `[a-z]*`, 2 to 5 long. After: `[a-z]{2,5}`.
@@ -94,7 +94,7 @@ def write_out_bounds(draft: Draft) -> Draft:
     return passes.fold_bounds(draft)
 
 
-def determinize_opening(draft: Draft) -> Draft:
+def determinize_opening(draft: TextDraft) -> TextDraft:
     """Builds the machine of whatever may begin a marker, free text too. It then bars only `<|`,
     which takes two states where whole markers would take two dozen.
 

@@ -18,7 +18,7 @@ from xtml_grammar.relaxation import BLOCKS, Relaxation
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 from ..binding import bind
-from ..engine import Engine, EngineFailure, Mask, WholeTurn, without_marker
+from ..engine import Engine, EngineFailure, LeafMask, WholeTurn, without_marker
 from ..llguidance.engine import Llguidance
 from ..processor import LogitsProcessor, whole_processor
 from .emitter import PRIVATE, index_cost, private_regex
@@ -158,7 +158,7 @@ class OutlinesLeaf:
         # The state and token that first led to each state. All forks share it.
         self._ways: dict[int, tuple[int, int] | None] = {self._state: None}
 
-    def mask(self) -> Mask:
+    def mask(self) -> LeafMask:
         if self._guide is None:
             self._guide = self._new_guide()
         words = array("I", bytes(self._size))

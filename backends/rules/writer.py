@@ -22,8 +22,8 @@ from xtml_grammar.lowering.pipeline import Lowered, Pass, loosenings, lower_text
 from xtml_grammar.lowering.text import PASSES
 from xtml_grammar.relaxation import STILL_BARRED, UNCOUNTED
 
-from .layout import Layout, digest, lay_out_machine
 from .memo import Alternatives, Losses, Written, memo_of
+from .templates import Templates, digest, machine_templates
 
 # Each try at a grammar that is too large takes the next width, or the next steps for strings.
 WIDTHS = (10, 8, 6, 4, 2, 1)
@@ -188,13 +188,15 @@ class RuleWriter(ABC):
         return tuple(f"{item} {name}".strip() for item in once) if node.least else (name,)
 
     def machine(self, node: ir.Machine, suffix: str = "") -> Alternatives:
-        return self.filled(lay_out_machine(node.states), list(map(self.term, node.labels)), suffix)
+        return self.filled(
+            machine_templates(node.states), list(map(self.term, node.labels)), suffix
+        )
 
-    def filled(self, layout: Layout, labels: list[str], suffix: str = "") -> Alternatives:
-        name = self.name("state", "\n".join([layout.digest, suffix, *labels])) + self.JOINER
-        for number, templates in layout.rules.items():
+    def filled(self, templates: Templates, labels: list[str], suffix: str = "") -> Alternatives:
+        name = self.name("state", "\n".join([templates.digest, suffix, *labels])) + self.JOINER
+        for number, templates in templates.rules.items():
             self.add(f"{name}{number}", self.body(templates).format(*labels, name=name) + suffix)
-        return tuple([template.format(*labels, name=name) for template in layout.start])
+        return tuple([template.format(*labels, name=name) for template in templates.start])
 
     def lowered(self, node: ir.Node, lowered: Lowered) -> Alternatives:
         if lowered.losses:

@@ -26,8 +26,8 @@ from xtml_grammar.request import read_request
 from xtml_grammar.tokenizer import Tokenizer, read_tokenizer
 
 from ..registry import STAGED, read_engine
+from .awaited import awaited_phrases
 from .cursors import Cursor, allowed_tokens, cursor, is_allowed
-from .phrases import awaited_phrases
 
 # The urge to close is at its height after this many tokens.
 _PATIENCE = 600

@@ -18,8 +18,8 @@ from xtml_grammar.regular.measure import measure
 from xtml_grammar.regular.syntax import NEVER, RegexWriter, character_class, class_items
 from xtml_grammar.relaxation import ADMITS, Loss
 
-from ..rules.layout import Layout, layout
 from ..rules.memo import Alternatives
+from ..rules.templates import Templates, templates
 from ..rules.writer import RuleWriter
 from .hints import hinted_and_last
 from .nodes import NO_BYTES, WHITESPACE, Followed, Fused, Hint
@@ -194,7 +194,7 @@ def _spaced(body: ir.Node) -> ir.Node:
 
 
 @bounded(16)
-def _permutation(count: int) -> Layout:
+def _permutation(count: int) -> Templates:
     """Any half of the labels in any order, then the other half: `ab cd | ac bd | … | cd ab`.
 
     Both ends share the rules of the halves, so this takes half the elements of a subset machine.
@@ -214,4 +214,4 @@ def _permutation(count: int) -> Layout:
         halves = combinations(labels, len(labels) // 2)
         return tuple(f"{named(h)} {named(tuple(n for n in labels if n not in h))}" for h in halves)
 
-    return layout(orders(tuple(range(count))) if count > 1 else ("{0}",), rules)
+    return templates(orders(tuple(range(count))) if count > 1 else ("{0}",), rules)

@@ -12,7 +12,7 @@ from xtml_grammar.grammar import Grammar
 from xtml_grammar.tokenizer import Tokenizer
 
 from ..binding import bind, stop_id
-from ..engine import Engine, EngineFailure, Mask, TurnMatcher, mask_size, without_marker
+from ..engine import Engine, EngineFailure, LeafMask, TurnMatcher, mask_size, without_marker
 from ..processor import LogitsProcessor, whole_processor
 
 _CACHE_BYTES = 512 * 2**20
@@ -86,7 +86,7 @@ class XgrammarLeaf(NamedTuple):
     engine: Engine
     matcher: Any
 
-    def mask(self) -> Mask:
+    def mask(self) -> LeafMask:
         engine = self.engine
         bitmask = bytearray(engine.mask_bytes)
         words = numpy.frombuffer(bitmask, "i4")

@@ -11,7 +11,7 @@ from xtml_grammar.caching import bounded
 from xtml_grammar.format.definition import Format
 from xtml_grammar.lowering import text
 from xtml_grammar.lowering.counting import ENDLESS, spend_on_counting
-from xtml_grammar.lowering.pipeline import Draft
+from xtml_grammar.lowering.pipeline import TextDraft
 from xtml_grammar.lowering.spelling import Spelled, unspell
 from xtml_grammar.regular.barring import may_open_marker, opening
 from xtml_grammar.regular.measure import first_characters, measure
@@ -31,7 +31,7 @@ _WORTH_CUTTING_MS = 15
 _STEPS_PER_MS = 100
 
 
-def fold_narrow_bounds(draft: Draft) -> Draft:
+def fold_narrow_bounds(draft: TextDraft) -> TextDraft:
     """Folds a short upper bound over narrow classes, so that its masks are ready.
 
     Before: `[0-9]+`, at most 5 long. After: a machine for `[0-9]{1,5}`.
@@ -43,7 +43,7 @@ def fold_narrow_bounds(draft: Draft) -> Draft:
     return text.fold_bounds(draft) if _cost(machine) * most <= _MOST_COUNTED_MS else draft
 
 
-def determinize_wide(draft: Draft) -> Draft:
+def determinize_wide(draft: TextDraft) -> TextDraft:
     """Gives up an expression that would take too long to scan.
 
     Before: `[a-z ]{1,60}x`. After: its machine, for `hint_machine`.
@@ -57,7 +57,7 @@ def determinize_wide(draft: Draft) -> Draft:
     return draft if is_cheap else text.as_machine(draft)
 
 
-def loops_first(draft: Draft) -> Draft:
+def loops_first(draft: TextDraft) -> TextDraft:
     """Puts a loop on as many states as possible, because xgrammar scans those faster.
 
     Before: `[a-z]+`. After: `[a-z]*[a-z]`.
@@ -67,7 +67,7 @@ def loops_first(draft: Draft) -> Draft:
     return draft._replace(node=expressions.loops_first(draft.node))
 
 
-def fuse_expression(draft: Draft) -> Draft:
+def fuse_expression(draft: TextDraft) -> TextDraft:
     """Makes an expression one `Regex` rule, or several if it is large.
 
     Before: `[a-z]*[a-z]`. After: `Regex("[a-z]*[a-z]")`, with a lookahead for the text's end.
@@ -84,7 +84,7 @@ def fuse_expression(draft: Draft) -> Draft:
     return draft._replace(node=Fused(draft.node, follow))
 
 
-def scan_machine(draft: Draft) -> Draft:
+def scan_machine(draft: TextDraft) -> TextDraft:
     """Keeps a cheap machine's classes in its states, so that its masks are ready.
 
     Before: a machine for `a|b[ab]`. After: the same, with a lookahead on each state.
@@ -104,7 +104,7 @@ def scan_machine(draft: Draft) -> Draft:
     return draft._replace(node=Followed(scanned, after_text(draft.text.encoding, draft.format)))
 
 
-def hint_machine(draft: Draft) -> Draft:
+def hint_machine(draft: TextDraft) -> TextDraft:
     """Writes any other machine with shared characters and hints, and counts its length.
 
     Before: a machine for any text, at most 40 long. After: a hint, then blocks of characters.

@@ -31,12 +31,12 @@ class _Stack(NamedTuple):
 
 def after(answer: ir.Node, written: str) -> ir.Node:
     try:
-        return _Reader(written).remainder(answer)
+        return _Continuation(written).remainder(answer)
     except TooComplex:
         raise RequestError("messages", "the continued answer is too long to follow") from None
 
 
-class _Reader:
+class _Continuation:
     def __init__(self, written: str) -> None:
         self.written = written
         self.budget = Budget(limits.MAX_EXACT_STEPS)

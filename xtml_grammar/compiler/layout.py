@@ -48,7 +48,7 @@ def lay_out_turn(
     Unless it is `lowered`, the answer stays JSON nodes, and stands whole: whoever walks it must
     first pass over what a continued message has written.
     """
-    return _Layout(plan, most_numbered, lowered).lay_out(callee)
+    return _TurnLayout(plan, most_numbered, lowered).lay_out(callee)
 
 
 class _Calls(Enum):
@@ -59,7 +59,7 @@ class _Calls(Enum):
     ALWAYS = "always"
 
 
-class _Layout:
+class _TurnLayout:
     def __init__(self, plan: Plan, most_numbered: int, lowered: bool) -> None:
         self.lowered = lowered
         self.plan = plan

@@ -27,7 +27,7 @@ _MOST_BORROWED_NAMES = 64
 _FEW_POSITIONS, _FEW_CLASSES = 200, 10
 
 
-class Scope(NamedTuple):
+class ObjectScope(NamedTuple):
     """What the objects inside JSON have in common, or those that are a call's arguments."""
 
     algebra: Algebra
@@ -39,7 +39,7 @@ class Scope(NamedTuple):
 
 
 class ObjectCompiler:
-    def __init__(self, shape: Object, site: Site, is_closed: bool, scope: Scope) -> None:
+    def __init__(self, shape: Object, site: Site, is_closed: bool, scope: ObjectScope) -> None:
         self.shape = shape
         self.site = site
         self.scope = scope

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from xtml_grammar import ir, limits
 from xtml_grammar.compiler.arrays import array_node
 from xtml_grammar.compiler.envelope import Envelope
-from xtml_grammar.compiler.objects import ObjectCompiler, Scope
+from xtml_grammar.compiler.objects import ObjectCompiler, ObjectScope
 from xtml_grammar.compiler.record import Record, pointer_of
 from xtml_grammar.format.definition import Markers
 from xtml_grammar.limits import TooComplex
@@ -192,10 +192,10 @@ class TermCompiler:
     def _objects(self, shape: Object, pointer: str, is_call: bool) -> list[ir.Node]:
         common = self._normalizer.algebra, self.record, self._budget
         if is_call:
-            scope = Scope(*common, self._argument, self._can_name_argument, False)
+            scope = ObjectScope(*common, self._argument, self._can_name_argument, False)
         else:
             is_ordered = self._settings.orders_answers and not self._envelope
-            scope = Scope(*common, self.value, lambda _: True, is_ordered)
+            scope = ObjectScope(*common, self.value, lambda _: True, is_ordered)
         is_closed = self._settings.closes_objects and shape.is_closed(is_call)
         return ObjectCompiler(shape, Site(pointer, shape.origins), is_closed, scope).ways()
 

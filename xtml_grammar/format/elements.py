@@ -8,12 +8,12 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 from xtml_grammar.format.definition import Attribute, Element, Markers
-from xtml_grammar.format.notation import (
+from xtml_grammar.format.lark_rules import (
     Expression,
-    Name,
-    Notation,
-    Repeated,
-    String,
+    LarkName,
+    LarkRepeat,
+    LarkRules,
+    LarkString,
     items_of,
     series,
     spell,
@@ -23,7 +23,7 @@ _TAG = re.compile(r"\w[\w.:-]{0,39}")
 _LABEL = re.compile(r"[\w-]+")
 _PUNCTUATION = re.compile(r"[^\w-].{0,7}", re.DOTALL)
 _LONGEST_AFFIX = 8
-_OPEN, _CLOSE, _SEP, _END = (Name(marker.upper()) for marker in Markers._fields)
+_OPEN, _CLOSE, _SEP, _END = (LarkName(marker.upper()) for marker in Markers._fields)
 _HOLES = {
     "OPTION": "option",
     "NAME": "name",
@@ -42,18 +42,22 @@ class TagShape(NamedTuple):
     end_suffix: str
 
 
-def read_tag_shape(notation: Notation, markers: Markers) -> TagShape:
+def read_tag_shape(notation: LarkRules, markers: Markers) -> TagShape:
     attribute, close = items_of(notation["attribute"]), items_of(notation["close"])
     match attribute, notation.parameters["attribute"]:
-        case (String(lead), Name(a), String(equals), Name(b), String(quote)), names if (
-            names == (a, b)
-        ) and all(map(_PUNCTUATION.fullmatch, (lead, equals, quote))):
+        case (
+            LarkString(lead),
+            LarkName(a),
+            LarkString(equals),
+            LarkName(b),
+            LarkString(quote),
+        ), names if (names == (a, b)) and all(map(_PUNCTUATION.fullmatch, (lead, equals, quote))):
             pass
         case _:
             form = '`attribute{label, filling}: " " label "=\\"" filling "\\""`'
             strings = "three strings of up to 8 characters that each begin with punctuation"
             notation.refuse("attribute", f"must have the form {form}, with any {strings}")
-    tag = Name("".join(notation.parameters["close"]))
+    tag = LarkName("".join(notation.parameters["close"]))
     middle = close[1:-1]
     position = middle.index(tag) if tag in middle else 0
     prefix, suffix = (_affix(part) for part in (middle[:position], middle[position + 1 :]))
@@ -68,13 +72,13 @@ def read_tag_shape(notation: Notation, markers: Markers) -> TagShape:
 
 
 def _affix(items: tuple[Expression, ...]) -> str | None:
-    strings = [item.text for item in items if isinstance(item, String)]
+    strings = [item.text for item in items if isinstance(item, LarkString)]
     text = "".join(strings)
     return text if len(strings) == len(items) and len(text) <= _LONGEST_AFFIX else None
 
 
 def read_element(
-    notation: Notation, rule: str, holes: tuple[str, ...], is_message: bool = False
+    notation: LarkRules, rule: str, holes: tuple[str, ...], is_message: bool = False
 ) -> tuple[Element, Expression]:
     """The element that a rule declares, and what stands inside it.
 
@@ -83,8 +87,8 @@ def read_element(
     items = items_of(notation[rule])
     ending = (_END,) if is_message else ()
     match items:
-        case (Name("OPEN", ()), String(tag), *rest) if _SEP in rest:
-            closing = (Name("close", (String(tag),)), *ending)
+        case (LarkName("OPEN", ()), LarkString(tag), *rest) if _SEP in rest:
+            closing = (LarkName("close", (LarkString(tag),)), *ending)
         case _:
             form = 'OPEN "tag", its attributes, SEP, what it holds, and close{"tag"}'
             notation.refuse(rule, f"must be {form}{' END' * is_message}")
@@ -104,13 +108,13 @@ def read_element(
     return Element(tag, attributes), series(items[separator + 1 : -len(closing)])
 
 
-def _attribute(notation: Notation, rule: str, use: Expression) -> Attribute:
-    is_optional = isinstance(use, Repeated) and (use.least, use.most) == (0, 1)
-    match use.item if isinstance(use, Repeated) and is_optional else use:
-        case Name("attribute", (String(label), filling)) if _LABEL.fullmatch(label):
-            if isinstance(filling, String) and filling.text and not is_optional:
+def _attribute(notation: LarkRules, rule: str, use: Expression) -> Attribute:
+    is_optional = isinstance(use, LarkRepeat) and (use.least, use.most) == (0, 1)
+    match use.item if isinstance(use, LarkRepeat) and is_optional else use:
+        case LarkName("attribute", (LarkString(label), filling)) if _LABEL.fullmatch(label):
+            if isinstance(filling, LarkString) and filling.text and not is_optional:
                 return Attribute(label, filling.text, None, False)
-            if isinstance(filling, Name) and filling.name in _HOLES:
+            if isinstance(filling, LarkName) and filling.name in _HOLES:
                 notation[filling.name]
                 return Attribute(label, None, _HOLES[filling.name], is_optional)
     forms = f'attribute{{"label", "value"}}, or the same with one of {", ".join(_HOLES)} as value'
@@ -119,7 +123,7 @@ def _attribute(notation: Notation, rule: str, use: Expression) -> Attribute:
 
 
 def refuse_lookalikes(
-    notation: Notation, messages: Mapping[str, Element], inner: Mapping[str, Element]
+    notation: LarkRules, messages: Mapping[str, Element], inner: Mapping[str, Element]
 ) -> None:
     """A tag's name tells the elements of a turn apart, and its attributes tell messages apart."""
     owners = {element.tag: rule for rule, element in messages.items()}

@@ -22,12 +22,12 @@ from xtml_grammar.format.definition import (
     Message,
 )
 from xtml_grammar.format.elements import read_element, read_tag_shape, refuse_lookalikes
-from xtml_grammar.format.notation import (
-    Alternatives,
+from xtml_grammar.format.lark_rules import (
     Expression,
-    Name,
-    Notation,
-    Repeated,
+    LarkChoice,
+    LarkName,
+    LarkRepeat,
+    LarkRules,
     alternatives_of,
     items_of,
     spell,
@@ -80,7 +80,7 @@ class _Reader:
         check_escapes(profile)
         self.source = source
         self.profile = profile
-        self.notation = Notation(source)
+        self.notation = LarkRules(source)
         self.markers = read_markers(self.notation, profile)
         self.texts = TextReader(self.notation, self.markers, profile)
         self.call_count = Count(1, None)
@@ -120,9 +120,9 @@ class _Reader:
     def start(self) -> list[str]:
         """The rules of all messages."""
         match self.notation["start"]:
-            case Repeated(item, 0, None):
+            case LarkRepeat(item, 0, None):
                 choices = alternatives_of(item)
-                rules = [c.name for c in choices if isinstance(c, Name) and not c.arguments]
+                rules = [c.name for c in choices if isinstance(c, LarkName) and not c.arguments]
                 if len(rules) == len(choices) and set(_MESSAGES) <= set(rules):
                     return list(dict.fromkeys([*_MESSAGES, *rules]))
         form = f"`({' | '.join(_MESSAGES)})*`"
@@ -151,8 +151,10 @@ class _Reader:
         channels: dict[str, Channel] = {}
         for use in items_of(inside):
             match use:
-                case Name(rule, ()) | Repeated(Name(rule, ()), 0, 1) if rule not in channels:
-                    channels[rule] = self.channel(rule, isinstance(use, Repeated))
+                case LarkName(rule, ()) | LarkRepeat(LarkName(rule, ()), 0, 1) if (
+                    rule not in channels
+                ):
+                    channels[rule] = self.channel(rule, isinstance(use, LarkRepeat))
                 case _:
                     allowed = "each channel once, as `name` or `name?`, since it fills one field"
                     refuse("assistant", f"can't hold {spell(use)}; it holds {allowed}")
@@ -174,15 +176,15 @@ class _Reader:
         element, inside = read_element(self.notation, rule, ("",))
         field, owner = _USUAL_FIELDS.get(rule, rule), rule
         match inside:
-            case Name("call") | Repeated(Name("call" | "tool_calls")):
+            case LarkName("call") | LarkRepeat(LarkName("call" | "tool_calls")):
                 pass
-            case Name(name) | Repeated(Name(name), 0, 1) if name.islower():
+            case LarkName(name) | LarkRepeat(LarkName(name), 0, 1) if name.islower():
                 field = owner = name
         if field == CALLS:
             self.call_count = self.count_calls(
                 self.notation[owner] if owner != rule else inside, owner
             )
-            inside = Repeated(Name("TEXT"), 0, 1)
+            inside = LarkRepeat(LarkName("TEXT"), 0, 1)
         body = self.texts.body(inside, rule)
         return Channel(element.tag, element.attributes, field, is_optional, body)
 
@@ -190,9 +192,9 @@ class _Reader:
         counts = []
         for item in items_of(expression):
             match item:
-                case Name("call", ()):
+                case LarkName("call", ()):
                     counts.append(Count(1, 1))
-                case Repeated(Name("call", ()), least, most):
+                case LarkRepeat(LarkName("call", ()), least, most):
                     counts.append(Count(least, most))
                 case _:
                     counts.append(Count(MOST_COUNTED_CALLS + 1, None))
@@ -207,8 +209,8 @@ class _Reader:
 
     def call(self) -> tuple[Element, Element, Element]:
         call, inside = read_element(self.notation, "call", ("TOOL INDEX",))
-        wanted = {Repeated(Name("argument"), 0, None), Name("unsplit")}
-        if not isinstance(inside, Alternatives) or set(inside.items) != wanted:
+        wanted = {LarkRepeat(LarkName("argument"), 0, None), LarkName("unsplit")}
+        if not isinstance(inside, LarkChoice) or set(inside.items) != wanted:
             reason = "must hold `(argument* | unsplit)`; a tool's schema says which arguments"
             self.notation.refuse("call", reason)
         elements = []

@@ -45,11 +45,11 @@ class Profile(msgspec.Struct, frozen=True, eq=False):
     model_type: str | None
 
 
-class _Table(msgspec.Struct, forbid_unknown_fields=True):
+class _TomlTable(msgspec.Struct, forbid_unknown_fields=True):
     """A table of the file. A key that it does not know is a typing error, so it is refused."""
 
 
-class _Vocabulary(_Table):
+class _Vocabulary(_TomlTable):
     ranks: _Positive
     size: _Positive
     pattern: _Word
@@ -57,12 +57,12 @@ class _Vocabulary(_Table):
     longest_run: _Positive
 
 
-class _Option(_Table):
+class _Option(_TomlTable):
     type: _Word
     text: _Word
 
 
-class _OptionMessages(_Table):
+class _OptionMessages(_TomlTable):
     tools: _Option
     more_tools: _Option
     effort: _Option
@@ -72,7 +72,7 @@ class _OptionMessages(_Table):
     json_schema: _Option
 
 
-class _File(_Table):
+class _File(_TomlTable):
     image_placeholder: str
     attribute_escapes: tuple[tuple[_Character, _Word], ...]
     default_effort: _Word

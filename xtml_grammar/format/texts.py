@@ -8,13 +8,13 @@ from xtml_grammar import charset, ir
 from xtml_grammar.errors import DefinitionError
 from xtml_grammar.format.body import Body
 from xtml_grammar.format.definition import JSON_TYPES, Markers
-from xtml_grammar.format.notation import (
+from xtml_grammar.format.lark_rules import (
     Expression,
-    Name,
-    Notation,
-    Pattern,
-    Repeated,
-    String,
+    LarkName,
+    LarkPattern,
+    LarkRepeat,
+    LarkRules,
+    LarkString,
     alternatives_of,
     spell,
 )
@@ -28,11 +28,11 @@ _SOME_TEXT = ir.repeat(ir.ANY_CHAR, 1)
 _TYPE_NAME = re.compile(r"[\w.:-]{1,40}")
 
 
-def read_markers(notation: Notation, profile: Profile) -> Markers:
+def read_markers(notation: LarkRules, profile: Profile) -> Markers:
     spellings: list[str] = []
     for name in map(str.upper, Markers._fields):
         marker = notation[name]
-        if not isinstance(marker, String) or len(marker.text) < 3:
+        if not isinstance(marker, LarkString) or len(marker.text) < 3:
             notation.refuse(name, "must be one string of three or more characters")
         text, pair = marker.text, opening(spellings or [marker.text])
         if not text.startswith(pair) or pair[0] in text[1:]:
@@ -49,7 +49,7 @@ def read_markers(notation: Notation, profile: Profile) -> Markers:
 
 
 class TextReader:
-    def __init__(self, notation: Notation, markers: Markers, profile: Profile) -> None:
+    def __init__(self, notation: LarkRules, markers: Markers, profile: Profile) -> None:
         self._notation = notation
         self._markers = markers
         self._profile = profile
@@ -65,7 +65,7 @@ class TextReader:
         body = Body(self._language(expression, rule), spell(notation.resolve(expression)))
         if body.text.language is ir.ANY_TEXT:
             return body
-        rule = expression.name if isinstance(expression, Name) else rule
+        rule = expression.name if isinstance(expression, LarkName) else rule
         pair = opening(self._markers)
         writable = without_opening(body.text.language, pair)
         machines = [determinize(language).machine for language in (body.text.language, writable)]
@@ -76,7 +76,7 @@ class TextReader:
         return body
 
     def index(self) -> Body:
-        index = self.body(Name("INDEX"), "INDEX")
+        index = self.body(LarkName("INDEX"), "INDEX")
         digits = ir.repeat(ir.chars(charset.DIGIT), 1)
         if not index.admits("1") or not _is_subset(index.language, digits):
             self._notation.refuse("INDEX", "must admit 1, and only runs of the digits 0 to 9")
@@ -85,7 +85,9 @@ class TextReader:
     def type_names(self) -> dict[str, str]:
         """The names stand in the order of JSON_TYPES. JSON's own six may stand in any order."""
         choices = [self._notation.resolve(c) for c in alternatives_of(self._notation["TYPE"])]
-        names = [c.text for c in choices if isinstance(c, String) and _TYPE_NAME.fullmatch(c.text)]
+        names = [
+            c.text for c in choices if isinstance(c, LarkString) and _TYPE_NAME.fullmatch(c.text)
+        ]
         if sorted(names) == sorted(JSON_TYPES):
             names = list(JSON_TYPES)
         is_moved = any(n != t and n in JSON_TYPES for n, t in zip(names, JSON_TYPES, strict=False))
@@ -101,7 +103,7 @@ class TextReader:
         plain = ir.chars(charset.invert(charset.of(escaped)))
         quoted = ir.repeat(ir.choice(plain, *(ir.literal(text) for _, text in escapes)), 1)
         guard = f"(?!{'|'.join(map(re.escape, self._markers))})"
-        spelled = "".join(f" | {spell(String(text))}" for _, text in escapes)
+        spelled = "".join(f" | {spell(LarkString(text))}" for _, text in escapes)
         advice = "give a channel or a message an expression of its own instead"
         self._require("TEXT", _SOME_TEXT, f"`(/{guard}[\\s\\S]/)+`; {advice}")
         form = f"`(/{guard}[^{re.escape(escaped)}]/{spelled})+`"
@@ -116,16 +118,16 @@ class TextReader:
 
     def check_value(self, expression: Expression, rule: str) -> None:
         if not self.body(expression, rule).is_anything:
-            rule = expression.name if isinstance(expression, Name) else rule
+            rule = expression.name if isinstance(expression, LarkName) else rule
             self._notation.refuse(rule, "a value must be `TEXT?`; a tool's schema narrows it")
 
     def _require(self, name: str, wanted: ir.Node, form: str) -> None:
-        found = self._language(Name(name), name)
+        found = self._language(LarkName(name), name)
         if not _is_same(found, wanted):
             self._notation.refuse(name, f"must be {form}")
 
     def _language(self, expression: Expression, rule: str) -> ir.Node:
-        if expression == Name(rule):
+        if expression == LarkName(rule):
             expression = self._notation[rule]
         return self._notation.language(expression, (rule,), self._is_guard)
 
@@ -149,9 +151,9 @@ def check_escapes(profile: Profile) -> None:
 
 
 def _is_guarded(expression: Expression) -> bool:
-    while isinstance(expression, Repeated):
+    while isinstance(expression, LarkRepeat):
         expression = expression.item
-    return any(isinstance(e, Pattern) and "(?!" in e.regex for e in alternatives_of(expression))
+    return any(isinstance(e, LarkPattern) and "(?!" in e.regex for e in alternatives_of(expression))
 
 
 def _is_same(language: ir.Node, other: ir.Node) -> bool:

@@ -36,8 +36,8 @@ _LOOSE = -1
 _COUNTING_STEPS = 40_000
 
 
-class _Layout(NamedTuple):
-    """All that the machine's states depend on, so objects with one layout share them."""
+class _Signature(NamedTuple):
+    """All that the machine's states depend on, so objects with one signature share them."""
 
     required: tuple[bool, ...]
     orders: tuple[tuple[int, ...], ...]
@@ -101,15 +101,15 @@ def lower_members(node: ir.Members, width: int) -> Lowered:
         by_key = tuple(slots[position] for position in node.sorted_order if position in slots)
         orders = tuple(dict.fromkeys((tuple(slots.values()), by_key)))
     required = tuple(members[position].required for position in positions)
-    layout = _Layout(required, orders, loose is not ir.NOTHING, node.least, node.most)
-    machine = _machine(layout)
+    signature = _Signature(required, orders, loose is not ir.NOTHING, node.least, node.most)
+    machine = _machine(signature)
     if machine is None:
         losses += uncounted(node.least, node.most)
-        layout = layout._replace(least=0, most=None)
-        machine = _machine(layout)
+        signature = signature._replace(least=0, most=None)
+        machine = _machine(signature)
     assert machine
     moves, states = machine
-    trailing = ir.EMPTY if layout.least or layout.most is not None else ir.repeat(further)
+    trailing = ir.EMPTY if signature.least or signature.most is not None else ir.repeat(further)
     # A member in a fixed order stands in two places at most, which is not worth a rule.
     pairs = [ir.sequence(*members[position][:2]) for position in positions]
     named = [pair if orders else ir.rule("member", pair) for pair in pairs] + [loose]
@@ -124,9 +124,11 @@ type _State = tuple[int, int, int]
 
 
 @bounded(256)
-def _machine(layout: _Layout) -> tuple[tuple[tuple[int, bool], ...], tuple[ir.State, ...]] | None:
+def _machine(
+    signature: _Signature,
+) -> tuple[tuple[tuple[int, bool], ...], tuple[ir.State, ...]] | None:
     """Each label is a member's slot, and whether another member came before it."""
-    required, orders, has_loose, least, most = layout
+    required, orders, has_loose, least, most = signature
     is_counted = least > 0 or most is not None
     needed = sum(1 << slot for slot, is_required in enumerate(required) if is_required)
 

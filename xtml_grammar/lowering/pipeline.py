@@ -1,6 +1,6 @@
 """Runs a Text through an ordered tuple of passes, and loosens it where they can't afford it.
 
-A pass takes a `Draft` and returns one that is closer to plain rules, or the same one if it has
+A pass takes a `TextDraft` and returns one that is closer to plain rules, or the same one if it has
 nothing to do. It may raise TooComplex. For example, `^(a|b)*a(a|b){9}$` with `maxLength: 900`
 is too much to count, so the passes start again without the bound, and the loss is listed.
 """
@@ -26,7 +26,7 @@ class Lowered(NamedTuple):
     steps: int = 0
 
 
-class Draft(NamedTuple):
+class TextDraft(NamedTuple):
     text: ir.Text
     format: Format
     passes: tuple[Pass, ...]
@@ -42,13 +42,15 @@ class Draft(NamedTuple):
         return lower_text(text, self.format, self.passes).node
 
 
-Pass = Callable[[Draft], Draft]
+Pass = Callable[[TextDraft], TextDraft]
 
 
-def run_passes(text: ir.Text, format: Format, passes: tuple[Pass, ...], budget: Budget) -> Draft:
+def run_passes(
+    text: ir.Text, format: Format, passes: tuple[Pass, ...], budget: Budget
+) -> TextDraft:
     is_bounded = text.least or text.most is not None
     bounds = (text.least, text.most) if is_bounded else None
-    draft = Draft(text, format, passes, budget, text.language, bounds)
+    draft = TextDraft(text, format, passes, budget, text.language, bounds)
     for rewrite in passes:
         draft = rewrite(draft)
         if draft.node is ir.NOTHING:

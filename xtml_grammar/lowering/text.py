@@ -6,7 +6,7 @@ from xtml_grammar import charset, ir
 from xtml_grammar.format.definition import Format
 from xtml_grammar.lowering import markers
 from xtml_grammar.lowering.counting import Counter, spend_on_counting
-from xtml_grammar.lowering.pipeline import Draft
+from xtml_grammar.lowering.pipeline import TextDraft
 from xtml_grammar.lowering.spelling import encode
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.barring import may_open_marker, opening
@@ -19,7 +19,7 @@ _MOST_POSITIONS, _MOST_DEPTH = 1000, 60
 _LONGEST_FOLDED, _LONGEST_FOLDED_ALONE = 32, 128
 
 
-def fold_bounds(draft: Draft) -> Draft:
+def fold_bounds(draft: TextDraft) -> TextDraft:
     """Makes the bounds a part of the language, whatever that costs.
 
     Before: `[a-z]*`, 2 to 5 long. After: `[a-z]*` and `.{2,5}` at once.
@@ -30,7 +30,7 @@ def fold_bounds(draft: Draft) -> Draft:
     return as_machine(draft._replace(node=ir.intersection(draft.node, length), bounds=None))
 
 
-def fold_least_length(draft: Draft) -> Draft:
+def fold_least_length(draft: TextDraft) -> TextDraft:
     """Folds a short least length that has no upper bound, as that takes few states.
 
     Before: any text, at least 2 long. After: a machine for `...*`.
@@ -40,13 +40,13 @@ def fold_least_length(draft: Draft) -> Draft:
     return fold_bounds(draft) if is_short and not draft.text.is_free else draft
 
 
-def as_machine(draft: Draft) -> Draft:
+def as_machine(draft: TextDraft) -> TextDraft:
     if type(draft.node) is ir.Machine:
         return draft
     return draft._replace(node=machine_of(draft.node, draft.budget))
 
 
-def determinize(draft: Draft) -> Draft:
+def determinize(draft: TextDraft) -> TextDraft:
     """Builds the automaton, unless the later passes can work on the expression as it is.
 
     Before: `(?!ab)[ab]{2}`. After: a machine for `aa|b[ab]`. But `[ab]{2}` stays.
@@ -63,7 +63,7 @@ def determinize(draft: Draft) -> Draft:
     return draft if stays else as_machine(draft)
 
 
-def spell(draft: Draft) -> Draft:
+def spell(draft: TextDraft) -> TextDraft:
     """Replaces each character by the ways to write it.
 
     Before, in JSON: `[a"]`. After: `a|\\\\"|\\\\u0022`.
@@ -71,7 +71,7 @@ def spell(draft: Draft) -> Draft:
     return draft._replace(node=encode(draft.node, draft.text.encoding, draft.format))
 
 
-def bar_markers(draft: Draft) -> Draft:
+def bar_markers(draft: TextDraft) -> TextDraft:
     """Keeps ordinary tokens from spelling a marker; `markers` has the ways.
 
     Before: `[a<|]+`. After: the same without `<|`, and a loss that says so.
@@ -87,7 +87,7 @@ def bar_markers(draft: Draft) -> Draft:
     return _barred(draft, barred, barred is not draft.node)
 
 
-def bar_opening(draft: Draft, free: ir.Node | None = None) -> Draft:
+def bar_opening(draft: TextDraft, free: ir.Node | None = None) -> TextDraft:
     """The part of `bar_markers` for a machine. It may go on as `free` where anything fits.
 
     Before: a machine for `[<|]{2}`. After: one for `<<|\\|[<|]`.
@@ -100,7 +100,7 @@ def bar_opening(draft: Draft, free: ir.Node | None = None) -> Draft:
     )
 
 
-def _free(draft: Draft, pair: str) -> ir.Node:
+def _free(draft: TextDraft, pair: str) -> ir.Node:
     if not draft.text.least:
         return ir.rule("any_text", ir.optional(draft.free_text(1)))
     if draft.text.encoding is not ir.Encoding.ATTRIBUTE:
@@ -114,14 +114,14 @@ def opening_loss(role: str, format: Format) -> Loss:
     return Loss(role, reason, BLOCKS, "marker_text")
 
 
-def _barred(draft: Draft, node: ir.Node, is_lossy: bool) -> Draft:
+def _barred(draft: TextDraft, node: ir.Node, is_lossy: bool) -> TextDraft:
     text = draft.text
     length = "type" if text.is_free else "minLength" if text.most is None else "maxLength"
     loss = opening_loss(length if text.language is ir.ANY_TEXT else "pattern", draft.format)
     return draft._replace(node=node, losses=(loss,) * (is_lossy and text.most not in (0, 1)))
 
 
-def count_length(draft: Draft) -> Draft:
+def count_length(draft: TextDraft) -> TextDraft:
     """Enforces the remaining bounds with rules for 1, 2, 4, ... characters.
 
     Before: a machine for `a*`, at most 3 long. After: `(a)? | two (a)?`, with `two ::= a a`.
@@ -136,7 +136,7 @@ def count_length(draft: Draft) -> Draft:
     return draft._replace(node=counter.growing(0, least, most), bounds=None)
 
 
-def name(draft: Draft) -> Draft:
+def name(draft: TextDraft) -> TextDraft:
     """Makes the result a rule, so that its users share it.
 
     Before: `[a-z]+`. After: `text ::= [a-z]+`.

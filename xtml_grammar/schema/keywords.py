@@ -17,7 +17,7 @@ from xtml_grammar.schema.shapes import (
     EVERYTHING,
     NONE,
     Array,
-    Contains,
+    ContainsRule,
     KeyRule,
     Number,
     Object,
@@ -143,10 +143,10 @@ class Keywords(ClaimReader):
         counts = own.get("minItems", 0), own.get("maxItems")
         return Array(prefix, rest, *counts, own.get("uniqueItems", False), contains, origins)
 
-    def contains(self, least: int, most: int | None) -> Contains:
+    def contains(self, least: int, most: int | None) -> ContainsRule:
         blame = self.blame or ((self.schema.pointer, "maxContains"),)
         miss = ANY if most is None else term_of(self.own["contains"], True, blame)
-        return Contains(self.term(self.own["contains"]), miss, 0, least, most)
+        return ContainsRule(self.term(self.own["contains"]), miss, 0, least, most)
 
     def object(self) -> Object:
         own = self.own

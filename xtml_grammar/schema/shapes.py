@@ -85,7 +85,7 @@ class String(NamedTuple):
     origins: tuple[Origin, ...] = ()
 
 
-class Contains(NamedTuple):
+class ContainsRule(NamedTuple):
     """Of the items from `start` on, `least` to `most` fit `match`; the others fit `miss`."""
 
     match: Term
@@ -101,7 +101,7 @@ class Array(NamedTuple):
     least: int = 0
     most: int | None = None
     unique: bool = False
-    contains: tuple[Contains, ...] = ()
+    contains: tuple[ContainsRule, ...] = ()
     origins: tuple[Origin, ...] = ()
 
     def item(self, position: int) -> Term:

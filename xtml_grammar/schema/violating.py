@@ -26,7 +26,7 @@ from xtml_grammar.schema.shapes import (
     NONE,
     Array,
     Constant,
-    Contains,
+    ContainsRule,
     Form,
     KeyRule,
     Number,
@@ -112,7 +112,7 @@ class Violating(Keywords):
         for position, item in enumerate(prefix):
             yield Array((*[ANY] * position, self.term(item, True)), least=position + 1)
         if "items" in own:
-            wrong = Contains(self.term(own["items"], True), ANY, len(prefix), 1, None)
+            wrong = ContainsRule(self.term(own["items"], True), ANY, len(prefix), 1, None)
             yield Array(contains=(wrong,), origins=self.origins("contains", "items"))
         if "contains" in own:
             origins = self.origins("contains")

@@ -66,12 +66,12 @@ def _comment_lines(remark: str, indent: str) -> list[str]:
 
 
 def _rule_lines(rule: Production, indent: str) -> list[str]:
-    lines = _Lines(f"{indent}{rule.name} =")
+    lines = _RuleLines(f"{indent}{rule.name} =")
     lines.write(rule.body, " ", "", len(indent) + 4)
     return lines.lines
 
 
-class _Lines:
+class _RuleLines:
     def __init__(self, start: str) -> None:
         self.lines = [start]
 

@@ -19,6 +19,7 @@ from xtml_grammar.format.definition import Markers
 from xtml_grammar.lowering.json.writing import by_type
 from xtml_grammar.relaxation import Relaxation
 from xtml_grammar.request import Request
+from xtml_grammar.study.node_reader import NodeReader, RuleNames
 from xtml_grammar.study.notation import (
     Applied,
     Expression,
@@ -34,7 +35,6 @@ from xtml_grammar.study.notation import (
     series,
 )
 from xtml_grammar.study.phrases import some_of
-from xtml_grammar.study.reader import Names, Reader
 
 CALL, ARGUMENT = "call", "argument"
 _TURN, _ANSWER, _ANY_CALL, _INDEX = "turn", "answer", "any_call", "index"
@@ -66,14 +66,14 @@ class TurnGrammar(NamedTuple):
     numbers_calls: bool
 
 
-def outline(turn: TurnGrammar) -> list[Section]:
+def sections_of(turn: TurnGrammar) -> list[Section]:
     """The turn first, then the answer and each tool, then the rules for their tags."""
     answer = next((schema for tool, schema in turn.schemas if tool is None), None)
     reader = _TurnReader(answer, turn)
     body = reader.read_turn(turn.root)
     remarks = _remarks([*turn.notes, *(answer.notes if answer else ())])
     sections = [Section(Production(_TURN, body), reader.rules, remarks)]
-    names = Names([_TURN, _ANY_CALL, _INDEX, CALL, ARGUMENT])
+    names = RuleNames([_TURN, _ANY_CALL, _INDEX, CALL, ARGUMENT])
     tools = [
         _ToolReader(tool, schema, turn).section(names.take(tool))
         for tool, schema in turn.schemas
@@ -86,7 +86,7 @@ def outline(turn: TurnGrammar) -> list[Section]:
     return sections
 
 
-class _TurnReader(Reader):
+class _TurnReader(NodeReader):
     def __init__(self, answer: CompiledSchema | None, turn: TurnGrammar) -> None:
         super().__init__(answer)
         self._markers = turn.tags.format.markers
@@ -138,7 +138,7 @@ class _TurnReader(Reader):
         return _with_whole_tags(super().sequence(items, hint), self._markers)
 
 
-class _ToolReader(Reader):
+class _ToolReader(NodeReader):
     def __init__(self, tool: str, schema: CompiledSchema, turn: TurnGrammar) -> None:
         super().__init__(schema)
         self._tool = turn.request.tools[tool]
@@ -212,7 +212,7 @@ def _parts(node: ir.Node) -> tuple[ir.Node, ...]:
 
 
 def _tag_rules(turn: TurnGrammar) -> list[Production]:
-    tags, reader = turn.tags, Reader()
+    tags, reader = turn.tags, NodeReader()
 
     def filled(*parts: ir.Node) -> Expression:
         flat = (piece for part in parts for piece in _parts(part))

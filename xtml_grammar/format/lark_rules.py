@@ -26,18 +26,18 @@ _MOST_EXPANSIONS = 100_000
 
 
 @dataclass(frozen=True)
-class String:
+class LarkString:
     text: str
 
 
 @dataclass(frozen=True)
-class Pattern:
+class LarkPattern:
     regex: str
     flags: str = ""
 
 
 @dataclass(frozen=True)
-class Name:
+class LarkName:
     """A rule or a terminal. The use of a template has arguments."""
 
     name: str
@@ -45,58 +45,58 @@ class Name:
 
 
 @dataclass(frozen=True)
-class Series:
+class LarkSeries:
     items: tuple[Expression, ...]
 
 
 @dataclass(frozen=True)
-class Alternatives:
+class LarkChoice:
     items: tuple[Expression, ...]
 
 
 @dataclass(frozen=True)
-class Repeated:
+class LarkRepeat:
     item: Expression
     least: int
     most: int | None
 
 
-Expression = String | Pattern | Name | Series | Alternatives | Repeated
+Expression = LarkString | LarkPattern | LarkName | LarkSeries | LarkChoice | LarkRepeat
 
 
 def items_of(expression: Expression) -> tuple[Expression, ...]:
-    return expression.items if isinstance(expression, Series) else (expression,)
+    return expression.items if isinstance(expression, LarkSeries) else (expression,)
 
 
 def alternatives_of(expression: Expression) -> tuple[Expression, ...]:
-    return expression.items if isinstance(expression, Alternatives) else (expression,)
+    return expression.items if isinstance(expression, LarkChoice) else (expression,)
 
 
 def series(items: Collection[Expression]) -> Expression:
     flat = tuple(part for item in items for part in items_of(item))
-    return flat[0] if len(flat) == 1 else Series(flat)
+    return flat[0] if len(flat) == 1 else LarkSeries(flat)
 
 
 def spell(expression: Expression, nested: bool = False) -> str:
     """An expression in Lark's notation. If `nested`, it is safe to put a suffix after it."""
     match expression:
-        case String(text):
+        case LarkString(text):
             return json.dumps(text, ensure_ascii=False)
-        case Pattern(regex, flags):
+        case LarkPattern(regex, flags):
             return f"/{repr(regex)[1:-1].replace(2 * chr(92), chr(92))}/{flags}"
-        case Name(name, arguments):
+        case LarkName(name, arguments):
             return f"{name}{{{', '.join(map(spell, arguments))}}}" if arguments else name
-        case Repeated(item, least, most):
+        case LarkRepeat(item, least, most):
             suffix = next((s for s, count in _SUFFIXES.items() if count == (least, most)), None)
             return spell(item, True) + (suffix or f"~{least}..{most}")
-        case Series(items):
+        case LarkSeries(items):
             text = " ".join(spell(item, True) for item in items)
-        case Alternatives(items):
+        case LarkChoice(items):
             text = " | ".join(map(spell, items))
     return f"({text})" if nested else text
 
 
-class Notation:
+class LarkRules:
     """The rules and terminals of one file, by name. It remembers which of them were asked for."""
 
     def __init__(self, source: str) -> None:
@@ -150,7 +150,9 @@ class Notation:
     def resolve(self, expression: Expression) -> Expression:
         """Follow a chain of plain names to what the last of them stands for."""
         seen = set()
-        while isinstance(expression, Name) and not expression.arguments and expression not in seen:
+        while (
+            isinstance(expression, LarkName) and not expression.arguments and expression not in seen
+        ):
             seen.add(expression)
             expression = self[expression.name]
         return expression
@@ -163,19 +165,19 @@ class Notation:
         if self._expansions > _MOST_EXPANSIONS or len(path) > 50:
             self.refuse(path[0], "is too large or too deep once its names are written out")
         match expression:
-            case String(text):
+            case LarkString(text):
                 return ir.literal(text)
-            case Pattern(regex, flags):
+            case LarkPattern(regex, flags):
                 try:
                     return DefinitionParser(regex, flags, is_guard).terminal()
                 except PatternError as error:
                     allowed = "Allowed are classes, groups, alternatives and greedy repeats"
-                    self.refuse(path[-1], f"{spell(Pattern(regex))} {error}. {allowed}")
-            case Series(items):
+                    self.refuse(path[-1], f"{spell(LarkPattern(regex))} {error}. {allowed}")
+            case LarkSeries(items):
                 return ir.sequence(*(self.language(item, path, is_guard) for item in items))
-            case Alternatives(items):
+            case LarkChoice(items):
                 return ir.choice(*(self.language(item, path, is_guard) for item in items))
-            case Repeated(item, least, most):
+            case LarkRepeat(item, least, most):
                 return ir.repeat(self.language(item, path, is_guard), least, most)
         name = expression.name
         if expression.arguments or name in path or name in ("OPEN", "CLOSE", "SEP", "END"):
@@ -187,7 +189,7 @@ class Notation:
         kind = getattr(tree, "data", None)
         name = str(tree.name) if kind is None else self._terminals.get(id(tree), owner)
         if kind is None or name != owner:
-            return Name(name)
+            return LarkName(name)
         if kind in ("literal", "range"):
             return self._read_literal(owner, tree)
         if kind in ("expr", "maybe", "alias"):
@@ -198,16 +200,16 @@ class Notation:
             if kind == "alias":
                 return item
             if suffix != "~":
-                return Repeated(item, *_SUFFIXES[suffix])
+                return LarkRepeat(item, *_SUFFIXES[suffix])
             if not 0 <= int(counts[0]) <= int(counts[-1]):
                 self.refuse(owner, "a count is written `~3` or `~1..3`, with the smaller first")
-            return Repeated(item, int(counts[0]), int(counts[-1]))
+            return LarkRepeat(item, int(counts[0]), int(counts[-1]))
         parts = tuple(self._read(owner, child) for child in tree.children)
         if kind == "template_usage":
-            return Name(spell(parts[0]), parts[1:])
-        return Alternatives(parts) if kind == "expansions" and len(parts) > 1 else series(parts)
+            return LarkName(spell(parts[0]), parts[1:])
+        return LarkChoice(parts) if kind == "expansions" and len(parts) > 1 else series(parts)
 
-    def _read_literal(self, owner: str, tree: Any) -> String | Pattern:
+    def _read_literal(self, owner: str, tree: Any) -> LarkString | LarkPattern:
         from lark.exceptions import LarkError
         from lark.load_grammar import PrepareLiterals
 
@@ -220,8 +222,8 @@ class Notation:
             )
         flags = "".join(sorted(pattern.flags))
         if pattern.type == "re":
-            return Pattern(pattern.value, flags)
-        return Pattern(re.escape(pattern.value), flags) if flags else String(pattern.value)
+            return LarkPattern(pattern.value, flags)
+        return LarkPattern(re.escape(pattern.value), flags) if flags else LarkString(pattern.value)
 
     def _declaration(self, name: str) -> re.Match[str] | None:
         start = rf"^[ \t]*(?:[?!]*{re.escape(name)}[ \t]*[{{.:]|%import.*\b{re.escape(name)}\b)"

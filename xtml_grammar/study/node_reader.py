@@ -46,7 +46,7 @@ _LONGEST_NAME = 48
 _DEFINITION = re.compile(r"/(?:\$defs|definitions|schemas)/([^/]+)$")
 
 
-class Names:
+class RuleNames:
     """Hands out rule names that are near to users' words, and that differ from each other."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
@@ -61,11 +61,11 @@ class Names:
         return name
 
 
-class Reader:
+class NodeReader:
     """Reads the nodes of one schema, or a turn's. A `hint` is the name for a node's rule."""
 
     def __init__(self, schema: CompiledSchema | None = None) -> None:
-        self.names = Names()
+        self.names = RuleNames()
         self.rules: list[Production] = []
         self._strings = phrases.Strings(schema.source if schema else b"")
         self._sites = schema.sites if schema else {}

@@ -1,7 +1,7 @@
-"""Lays a machine out as rules: one for each state, unless the state is a mere link in a chain.
+"""Writes a machine as rule templates: one for each state, unless the state is a mere link in a chain.
 
 For `a b (c | d)*`, the start is `a b loop`, and the only rule is `loop ::= c loop | d loop | ""`.
-A layout knows its labels only by number, so all machines of one shape share it.
+Templates know their labels only by number, so all machines of one shape share them.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from xtml_grammar.caching import bounded
 _LONGEST_INLINED = 400
 
 
-class Layout(NamedTuple):
-    """Templates: `{3}` is a label, and `{name}7` is the rule with the number 7."""
+class Templates(NamedTuple):
+    """In each, `{3}` is a label, and `{name}7` is the rule with the number 7."""
 
     digest: str
     start: tuple[str, ...]
@@ -28,12 +28,12 @@ def digest(identity: str) -> str:
     return hashlib.blake2b(identity.encode(), digest_size=6).hexdigest()
 
 
-def layout(start: tuple[str, ...], rules: dict[int, tuple[str, ...]]) -> Layout:
-    return Layout(digest(repr((start, rules))), start, rules)
+def templates(start: tuple[str, ...], rules: dict[int, tuple[str, ...]]) -> Templates:
+    return Templates(digest(repr((start, rules))), start, rules)
 
 
 @bounded(256)
-def lay_out_machine(states: tuple[ir.State, ...]) -> Layout:
+def machine_templates(states: tuple[ir.State, ...]) -> Templates:
     uses = Counter(target for state in states for _, target in state.edges)
     returned_to = {t for n, state in enumerate(states) for _, t in state.edges if t <= n}
     inlined: dict[int, tuple[str, ...]] = {n: ("",) for n, s in enumerate(states) if not s.edges}
@@ -44,4 +44,4 @@ def lay_out_machine(states: tuple[ir.State, ...]) -> Layout:
         is_link = len(found) == uses[number] == 1 and len(found[0]) < _LONGEST_INLINED
         is_inlined = not edges or (number not in returned_to and (is_link or number == 0))
         (inlined if is_inlined else rules)[number] = tuple(found)
-    return layout(inlined.get(0, ("{name}0",)), rules)
+    return templates(inlined.get(0, ("{name}0",)), rules)
