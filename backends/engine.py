@@ -69,7 +69,7 @@ class Engine(ABC):
     """An engine for one vocabulary. `vocab_size` is the model's, where its logits are padded."""
 
     name: ClassVar[str]
-    # What it reads for a whole turn.
+    # The target that a whole turn is emitted for.
     target: ClassVar[str | Emitter]
     # Whether it scans the vocabulary when it compiles, and keeps the masks that it finds.
     compiles_masks: ClassVar[bool] = True

@@ -71,7 +71,7 @@ def whole_processor(
 @dataclass
 class _Row:
     matcher: TurnMatcher
-    # How much of the row the matcher stands after. It never takes padding or a refused token.
+    # How many of the row's ids the matcher has accepted. Padding and refused tokens don't count.
     matched: int
 
 
@@ -146,7 +146,8 @@ class LogitsProcessor:
             if row.matched >= length:
                 row.matcher.rollback(row.matched - length + 1)
                 row.matched = length - 1
-                # A thinking budget acts in the mask that comes before a token.
+                # The matcher applies a thinking budget when it fills a mask, so it must fill one
+                # before it accepts the token.
                 row.matcher.fill_next_token_bitmask(scratch)
             token = int.from_bytes(history[1][-_BYTES_PER_ID:], sys.byteorder, signed=True)
             if row.matched == length - 1 and not row.matcher.is_terminated():
@@ -175,7 +176,8 @@ def _masked(scores: Any, allowed: Any) -> Any:
         library = sys.modules[type(scores).__module__]  # numpy or mlx.core
         barred, highest = library.array(~allowed), library.max
         masked = library.where(barred, -math.inf, scores)
-    # One allowed token with a score clears its row, and that is far quicker than a scan.
+    # A row is fine if its first allowed token has a score, which is far quicker to see than by
+    # scanning the row.
     rows = masked if masked.ndim == 2 else masked.reshape(-1, masked.shape[-1])
     first_allowed = allowed.argmax(-1).reshape(-1).tolist()
     if all(rows[row, token].item() > -math.inf for row, token in enumerate(first_allowed)):

@@ -49,7 +49,7 @@ def emitter_for(target: str | Emitter) -> Emitter:
 
 
 def engine_class(name: str) -> type[Engine]:
-    """Its library need not be installed."""
+    """The class of an engine, which can be imported even if its library is not installed."""
     found: type[Engine] = import_module(f"..{ENGINES[name].folder}.engine", __name__).ENGINE
     return found
 

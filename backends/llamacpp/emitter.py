@@ -44,7 +44,7 @@ class _Gbnf(RuleWriter):
         return '"' + "".join(escape(character, '"\\') for character in text) + '"'
 
     def segment(self, text: str) -> str:
-        # It refuses a token id that holds only a part of a character.
+        # llama.cpp refuses a token id that holds only a part of a character.
         return super().segment(text) if text.isascii() else self.literal(text)
 
     def text(self, node: ir.Text) -> Alternatives:

@@ -31,7 +31,8 @@ def completion_body(
     """The prompt and grammar for llama-server's `/completion`, which then returns token ids."""
     grammar = compile_request(request, tokenizer=tokenizer, format=format, target="gbnf", **options)
     prompt = render(request, format=format).token_ids(tokenizer)
-    # To a GBNF class, a control token is just its spelling.
+    # llama.cpp lets a character class match a control token by its spelling, so the control tokens
+    # that are no markers have to be barred by a bias.
     others = sorted(tokenizer.control_ids.difference(tokenizer.marker_ids(format)))
     return {
         "prompt": prompt,

@@ -66,7 +66,7 @@ class _Lark(RuleWriter):
         return super().machine(flat) if type(flat) is ir.Machine else self.alternatives(flat)
 
     def fits_engine(self, rules: int, characters: int) -> bool:
-        # Only the first try mentions ids in place. Later ones give each id a rule.
+        # The first try writes token ids in place. If that is too large, each id gets one rule.
         mentions = characters // _CHARACTERS_PER_MENTION if self.width == WIDTHS[0] else 0
         return max(rules, mentions) <= _MOST_RULES
 
@@ -192,7 +192,7 @@ class _Lark(RuleWriter):
             self.losses[node] = (REPEATS,)
         tracked.sort(key=lambda member: not member.required)
         other = any_one(others)
-        # Untracked members come in a loop after each tracked one, so only the latter recur.
+        # Untracked members loop after each tracked one, so the rule recurs only for tracked ones.
         more = ir.repeat(ir.sequence(node.separator, other))
         terms = [self.term(ir.sequence(any_one([member]), more)) for member in tracked]
         separator, needed = self.term(node.separator), sum(m.required for m in tracked)

@@ -42,7 +42,7 @@ def _loss(grammar: ir.Unit, budget: Budget) -> Loss | None:
         match node:
             case ir.Rule(name, ir.Choice((ir.Lexeme(body), ir.EMPTY))) if name == IGNORED_RULE:
                 ignored = body
-    # Two stretches of ignored text are also one.
+    # Ignored text may swallow the ignored text after it: joined, they are still ignored text.
     followers.get(ignored, set()).discard(ignored)
     lexer = machine_of(ir.choice(*followers), budget)
     if not isinstance(lexer, ir.Machine):

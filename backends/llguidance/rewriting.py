@@ -25,7 +25,8 @@ def shortcuts(text: ir.Text, format: Format) -> list[ir.Node]:
     Before: `.{0,9}` without a marker. After: also `[^<]{0,9}` and `[^|]{0,9}` beside it.
     """
     if text is SOME_TEXT:
-        # Any text may begin it. A rare last character keeps the loop bare, and the text not blank.
+        # Any text can be the start of a text that is not blank, so the shortcut is the loop for any
+        # text. A rare character after the loop keeps the shortcut from matching a blank text.
         (loop,) = shortcuts(ir.Text(ir.ANY_TEXT, 0, None, text.encoding), format)
         return [ir.sequence(loop, ir.literal("\x01"))]
     if text.language is not ir.ANY_TEXT:
@@ -135,7 +136,9 @@ def _trie(names: list[tuple[str, ir.Node]]) -> ir.Node:
 
 
 def answer_apart(items: tuple[ir.Node, ...]) -> tuple[ir.Node, ...]:
-    """Keeps text from starting as an answer in its place does, or its terminal would swallow that.
+    """Where a response may be an answer or free text, bars the text from starting as JSON.
+
+    Otherwise the greedy lexer would read every answer as the start of free text.
 
     Before: `answer | text calls`. After: `answer | answer calls | text calls`, for a text that
     does not start with `{`.

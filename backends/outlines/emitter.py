@@ -31,7 +31,7 @@ PRIVATE = "\0"
 _WIDTH = 2
 # How many levels of recursion to write out. The first that is small enough and not empty wins.
 _DEPTHS = (2, 1, 0, 4, 12)
-# A count up to this is always written out.
+# A repeat of up to this many copies keeps its count, whatever that costs.
 _MOST_COPIES = 4
 # The most that one string and one schema should cost, as `Size.cost` counts it.
 _TEXT_COST, _SCHEMA_COST = 700, 4000
@@ -60,7 +60,7 @@ def regex(root: ir.Node, context: Context) -> Artifact:
 
 
 def private_regex(root: ir.Node, context: Context) -> Artifact:
-    """For `vocabulary`, where it is token-exact."""
+    """The regex for `engine.vocabulary`, in which only a marker's own id matches that marker."""
     return _write(root, context, PRIVATE, _NO_PRIVATE)
 
 

@@ -110,7 +110,7 @@ class Outlines(Engine):
     def emit(self, leaf: ir.Node, context: Context) -> Artifact:
         if seconds_to_index(leaf, context, self.tokenizer) > self._max_seconds:
             raise TooComplex
-        # If nothing had to follow, a match such as `1` would hide the later alternative `12`.
+        # A marker must follow, or outlines would stop at a match such as `1` and never allow `12`.
         return private_regex(ir.sequence(leaf, ir.Control(self.format.markers.close)), context)
 
     @override

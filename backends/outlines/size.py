@@ -12,7 +12,7 @@ from xtml_grammar import charset, ir
 from xtml_grammar.charset import Charset
 from xtml_grammar.regular.syntax import character_class
 
-# What a state costs that few tokens pass.
+# The cost of a state that only a few tokens can pass.
 _NARROW = 0.01
 _MOST_COST = 1e18
 

@@ -25,7 +25,8 @@ from xtml_grammar.relaxation import STILL_BARRED, UNCOUNTED
 from .memo import Alternatives, Losses, Written, memo_of
 from .templates import Templates, digest, machine_templates
 
-# Each try at a grammar that is too large takes the next width, or the next steps for strings.
+# A grammar that is too large is written again: tracking fewer members, or with fewer steps for its
+# strings.
 WIDTHS = (10, 8, 6, 4, 2, 1)
 _STRING_STEPS = (limits.MAX_SCHEMA_STEPS, 10_000, 1000, 0)
 # The most states of all the members' machines in one grammar.
@@ -97,7 +98,7 @@ class RuleWriter(ABC):
             self._current.losses = {}
         return self._current.losses
 
-    # What a dialect must say
+    # Methods that every dialect defines
 
     @abstractmethod
     def token(self, token: int) -> str: ...
@@ -108,7 +109,7 @@ class RuleWriter(ABC):
     @abstractmethod
     def chars(self, node: ir.Chars) -> str: ...
 
-    # What it may say differently
+    # Methods that a dialect may override
 
     def fits_engine(self, rules: int, characters: int) -> bool:
         return True

@@ -29,17 +29,17 @@ from ..registry import STAGED, read_engine
 from .awaited import awaited_phrases
 from .cursors import Cursor, allowed_tokens, cursor, is_allowed
 
-# The urge to close is at its height after this many tokens.
+# The preference for tokens that close something grows until a turn has this many tokens.
 _PATIENCE = 600
-# From then on, the last `_SPELL` tokens of every `_PATIENCE` are drawn without it.
+# After that, it pauses for `_SPELL` tokens in every `_PATIENCE`, in case closing leads nowhere.
 _SPELL = 150
-# A mask with more of the 95 printable ASCII characters is inside a text.
+# A mask that allows more than this many printable ASCII characters is taken to be inside a text.
 _MOST_IN_STRUCTURE = 60
 _PRINTABLE = [chr(code) for code in range(0x20, 0x7F)]
 
 
 def _urge(length: int) -> float:
-    """From 0 to 1."""
+    """How strongly a turn of `length` tokens prefers to close, from 0 to 1."""
     if length < _PATIENCE:
         return length / _PATIENCE
     return float(length % _PATIENCE < _PATIENCE - _SPELL)

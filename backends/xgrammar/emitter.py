@@ -189,7 +189,8 @@ def _spaced(body: ir.Node) -> ir.Node:
     facts = measure(body)
     if not facts or not charset.covers(WHITESPACE, charset.union(*facts.positions)):
         return body
-    # xgrammar reuses a rule's masks only where it has the same uses. Inside `space` it always has.
+    # xgrammar reuses a rule's masks only if the rule is used in the same way. Wrapping it in
+    # `space` gives it the same single use in every grammar.
     return ir.rule("space", Fused(body, _AFTER_PUNCTUATION))
 
 

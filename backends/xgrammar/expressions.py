@@ -23,7 +23,10 @@ _RUN_INTO = charset.union(charset.LOWER, charset.UPPER, charset.NON_ASCII)
 
 
 def cut(node: ir.Node, follow: Charset) -> ir.Node | None:
-    """`node` cut into rules, where one of `follow` comes next. None if tokens run into those."""
+    """`node` split into rules, given that a character of `follow` comes next.
+
+    None if tokens would often run past its end into those characters.
+    """
     if expression_scan_cost(node) < _WORTH_MS:
         return node
     match node:

@@ -61,7 +61,8 @@ class Hinted:
         if is_worth and (slack or 0) >= self._to_finish:
             self._covered = hinted_and_last(self._ranges)[0]
             runs = _runs(self._ranges, machine, classes, free)
-            # With a count, a finite run might lead where the least length is out of reach.
+            # When the length is counted, only an endless run is safe to hint: a finite one might
+            # lead to a state from which the least length can't be reached.
             self._runs = [run if run == ENDLESS or slack is None else 0 for run in runs]
         accepting = [state.accepting for state in machine.states]
         self._counters = {
@@ -103,7 +104,7 @@ class Hinted:
     def _hint(self, state: int, room: int) -> ir.Node:
         count = min(self._runs[state], room - self._to_finish)
         if count == ENDLESS and not self._is_counted:
-            # An endless hint must die where the next one starts, or live hints would pile up.
+            # An endless hint must end where the next begins, or the parser would keep them all.
             return Hint(self._covered, None)
         count -= count % 8 if count > _EXACT_UP_TO else 0
         return Hint(self._ranges, count - 1) if count > 2 else ir.EMPTY

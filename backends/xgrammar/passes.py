@@ -23,7 +23,8 @@ from .nodes import Followed, Fused, after_text
 
 # The milliseconds of scanning that one text may cause.
 _MOST_MS = 150
-# It is less for a text with a long count, or one that ends as free text. Hints serve those as well.
+# Lower limits for a text with a long count, and for one that ends as free text, since hints serve
+# those about as well.
 _MOST_COUNTED_MS, _MOST_MS_BEFORE_FREE = 40, 15
 _LONG_COUNT, _LONGEST_COUNT, _LONGEST_FOLDED = 12, 128, 64
 _WORTH_CUTTING_MS = 15

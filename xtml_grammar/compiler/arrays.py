@@ -38,7 +38,7 @@ def array_node(
     unique = shape.unique and most not in (0, 1)
     array = ir.JsonArray(tuple(items[:-1]), items[-1], shape.least, most, unique, contains)
     if unique and (contains or array.least > 1):
-        # Whether items of any other kind than a few constants can differ is left to the matcher.
+        # Uniqueness can be checked here only for a few constants. Other items are assumed to fit.
         with suppress(TooComplex):
             if not can_fill(array, budget):
                 return ir.NOTHING
@@ -63,7 +63,7 @@ def _repeatable(array: ir.JsonArray) -> ir.JsonArray:
 def _item(
     shape: Array, position: int, value_of: Callable[[Term], ir.Node], budget: Budget
 ) -> ir.Node:
-    """With `contains`, one way for each set of them that the item can match."""
+    """The item at `position`. With `contains`, a Counted for each subset that it can match."""
     if not shape.contains:
         return value_of(shape.item(position))
     verdicts = (

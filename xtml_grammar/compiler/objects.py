@@ -98,7 +98,11 @@ class ObjectCompiler:
         return self.has_example(language) or _count_strings(language, 1, self.scope.budget) > 0
 
     def ways(self) -> list[ir.Node]:
-        """With a witness, such as "some key has no integer", each key that could be it is a way."""
+        """The JsonObjects that together make up the shape.
+
+        There are several if the shape has a witness, such as "some key has no integer": one for
+        each key or region that could be that key.
+        """
         required = set(self.shape.required)
         if not self.shape.witnesses:
             return [self.build(self.terms, required)]
@@ -197,7 +201,8 @@ def _count_strings(language: ir.Node, enough: int, budget: Budget) -> int:
     if not isinstance(machine, ir.Machine):
         return 0
     sizes = [charset.size(label.ranges) for label in machine.labels if isinstance(label, ir.Chars)]
-    # The strings that have ended, and the longer beginnings by their state. Each of those can end.
+    # `ended` counts the whole strings so far, and `begun` the prefixes of longer ones by their
+    # state. Every state can finish, so each prefix stands for at least one string.
     ended, begun = 0, Counter({0: 1})
     while begun and ended + begun.total() < enough:
         budget.spend(3 * len(begun))

@@ -149,7 +149,8 @@ class TermCompiler:
         options: list[ir.Node] = []
         constants: list[ir.NumberShape] = []
         if len(shapes) > limits.MAX_ALTERNATIVES:
-            # Paid for here, a huge union of ranges is outlined before it costs its neighbours.
+            # Charging for the ranges now makes this term the one that is reduced to its outline.
+            # Charged later, they would use up the steps of the terms beside it.
             ranges = sum(isinstance(shape, Number) and shape.constant is None for shape in shapes)
             self._budget.spend(_STEPS_PER_RANGE * ranges)
         for shape in shapes:

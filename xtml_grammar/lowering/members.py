@@ -66,7 +66,7 @@ def uncounted(least: int, most: int | None) -> tuple[Loss, ...]:
 
 
 def declared_only(node: ir.Members) -> ir.Members:
-    """Bars the undeclared keys that must be told from declared ones, which takes an automaton."""
+    """The members without undeclared keys, since telling those apart takes an automaton."""
     if len(node.members) == 1:
         return node
     kept = tuple(m._replace(key=ir.NOTHING) if m.repeats else m for m in node.members)

@@ -82,7 +82,7 @@ class ClaimReader:
 
     def exclude(self, schema: Schema, blame: Blame, shapes: Shapes) -> Shapes:
         """`shapes` without the values that fit `schema`."""
-        # A wider form can't hide an overlap, so its notes don't matter here.
+        # A relaxed form of `schema` only finds more overlaps, so its notes can be ignored.
         unwanted = self.normalizer.form(term_of(schema)).shapes
         overlapping = dict.fromkeys(shape for shape in shapes if self.cross((shape,), unwanted))
         if not overlapping:

@@ -98,7 +98,8 @@ _KINDS_IN_DRAFT = {
     draft: {name: kind for name, kind in _KIND_OF.items() if _FIRST_DRAFT.get(name, 0) <= draft}
     for draft in (4, 6, 7, 2019, 2020)
 }
-# Older drafts write these in other ways, and a format may be unknown.
+# These keywords need more than a check of their value: older drafts give them other meanings, and a
+# format may be unknown.
 _SPELLED_APART = frozenset(
     {"items", "additionalItems", "format"}
     | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}

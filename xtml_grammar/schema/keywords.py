@@ -220,7 +220,10 @@ class Keywords(ClaimReader):
         return [] if None in patterns else [_other_keys(names, patterns, term)]
 
     def annotators(self, keyword: str, evaluating: str) -> list[Schema]:
-        """The schemas that may evaluate members or items here. All of them are taken to do so."""
+        """The schemas that may evaluate members or items here, for `unevaluated…` keywords.
+
+        Whether a branch applies depends on the value, so every branch is assumed to apply.
+        """
         possible = self.schema.reachable(_ANNOTATING)
         certain = set(self.schema.reachable(("$ref", "allOf")))
         evaluators = {evaluating, keyword, "items", "patternProperties", "additionalProperties"}

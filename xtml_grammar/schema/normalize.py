@@ -65,7 +65,7 @@ def _plain_form(term: Term) -> Form | None:
 
 
 class _Unfinished(Exception):
-    """Looking ahead met a claim that is being normalised."""
+    """While checking whether a member can have a value, its term was reached again."""
 
 
 class Normalizer(Forms):
@@ -153,7 +153,7 @@ class Normalizer(Forms):
         return Form(shapes, tuple(notes), f"the schemas at {places} contradict each other")
 
     def _is_empty(self, term: Term) -> bool:
-        """True only where that is quick to see."""
+        """Whether no value fits `term`. Past a few levels of members, the answer is False."""
         if self._depth >= _LOOKAHEAD_DEPTH:
             return term == NONE
         self._depth += 1

@@ -53,7 +53,7 @@ class References:
         resource = self._specification.create_resource(self._source)
         registry: Registry[Any] = Registry().with_resource("", resource)
         if any(f'"{name}"'.encode() in self._data for name in (self._id_keyword, *_ANCHORS)):
-            with contextlib.suppress(*_MALFORMED):  # pointers still resolve
+            with contextlib.suppress(*_MALFORMED):  # without the crawl, pointers still resolve
                 registry = registry.crawl()
         with contextlib.suppress(*_MALFORMED):
             return registry.resolver().in_subresource(resource)

@@ -159,7 +159,7 @@ class Form(NamedTuple):
 
     shapes: Shapes
     notes: tuple[Relaxation, ...] = ()
-    # With no shapes: why not.
+    # If there are no shapes, the reason.
     why: str = "the schema is false"
 
 

@@ -105,7 +105,8 @@ class NodeReader:
     def _name(self, node: ir.Node, hint: str, position: int) -> None:
         body = self._read[node]
         if not isinstance(body, Name):
-            # The first level of a recursion is a node of its own, but it reads the same.
+            # A recursive schema's first level is a separate node with the same text, so rules are
+            # looked up by their text.
             if body.text not in self._named:
                 self._named[body.text] = Name(self.names.take(self.authors_name(node) or hint))
                 self.rules.insert(position, Production(self._named[body.text].name, body))

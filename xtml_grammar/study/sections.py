@@ -61,7 +61,7 @@ class TurnGrammar(NamedTuple):
     tags: Envelope
     # Each schema with its tool's name, or with None for the answer.
     schemas: Sequence[tuple[str | None, CompiledSchema]]
-    # Those that concern no schema's keyword, such as a tool that can't be called.
+    # The relaxations that concern no schema's keyword, such as a tool that can't be called.
     notes: Sequence[Relaxation]
     numbers_calls: bool
 

@@ -112,7 +112,7 @@ def with_fewer_rules(array: ir.JsonArray) -> ir.JsonArray:
 
     def uncounted(item: ir.Node) -> ir.Node:
         ways = [way for way in ir.options(item) if isinstance(way, ir.Counted)]
-        # Without a `most`, the ways that don't count already hold every item.
+        # Without a `most`, the uncounted ways already admit every item, so the rest can go.
         ways = [way for way in ways if dropped.most is not None or not way.hits & bit]
         return ir.choice(*(ir.Counted(w.hits & ~bit, w.value) if kept else w.value for w in ways))
 

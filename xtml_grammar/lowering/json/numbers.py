@@ -140,7 +140,7 @@ def _closed_bounds(shape: ir.NumberShape) -> tuple[Rational | None, Rational | N
             steps = Fraction(bound * inward) / shape.step
             return (math.floor(steps) + 1 if is_open else math.ceil(steps)) * shape.step * inward
         if is_open and -EXACT_FLOATS < bound < EXACT_FLOATS:
-            # Readers round to a float, so stop at the next float rather than just short of it.
+            # Clients round a number to a float, so the bound moves to the next float inside it.
             return Fraction(repr(math.nextafter(float(bound), inward * math.inf)))
         return bound + inward * is_open
 

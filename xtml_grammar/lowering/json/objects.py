@@ -122,7 +122,10 @@ class ObjectLowering:
         return ledger.mark(text, key_sites)
 
     def _afford(self, keys: ir.Node) -> None:
-        """A target would loosen a larger automaton, and a declared key could then pass for free."""
+        """Raises TooComplex if the automaton of `keys` is too large.
+
+        A target would loosen such an automaton, and a declared key could then pass as undeclared.
+        """
         if keys is ir.ANY_TEXT:
             return
         self._ledger.budget.raise_if_exhausted()

@@ -18,7 +18,7 @@ from xtml_grammar.tokenizer import Tokenizer
 
 # A word takes about one more token for each so many bytes.
 _BYTES_PER_FURTHER_TOKEN = 10
-# Those of a message: two for each of its tags, and one that ends it.
+# The markers in a message: two for each of its tags, and one that ends it.
 _MARKERS = 5
 
 

@@ -18,7 +18,7 @@ _HEADINGS = {ADMITS: "Invalid output can pass", BLOCKS: "Some valid output is bl
 
 class ToolReport(NamedTuple):
     name: str
-    # Of its declaration in the prompt.
+    # The tokens that its declaration takes in the prompt.
     tokens: int
     # Why it can't be called; None if it can.
     fault: str | None
@@ -56,7 +56,7 @@ class Note(NamedTuple):
 class Inspection:
     # The most costly first.
     tools: list[ToolReport]
-    # Of the messages that declare the tools, with their wording and tags.
+    # The tokens of the messages that declare the tools, with their wording and tags.
     tokens: int
     is_estimate: bool
     # Those that admit invalid output first, and among them those on the most engines.

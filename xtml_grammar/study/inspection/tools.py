@@ -81,7 +81,7 @@ def _leaves_inexact(relaxation: Relaxation) -> bool:
 
 
 def _read_engines(engines: Sequence[str] | None) -> tuple[tuple[str, ...], dict[str, str]]:
-    """Those to ask, and why the staged matcher is left out, if it is."""
+    """The engines to ask, and the reason if the staged matcher can't be among them."""
     if engines is None:
         try:
             registry.engine_classes(None)
