@@ -10,7 +10,7 @@ _CONTEXT = 36
 
 
 class Problem(NamedTuple):
-    # Stable; docs/parsing.md and docs/validation.md list them.
+    # Stable; docs/reference.md lists them.
     code: str
     # The offset in the output's text, in characters. Ids count as the text that they decode to.
     position: int

@@ -1,4 +1,4 @@
-"""Writes a machine as rule templates: one for each state, unless the state is a mere link in a chain.
+"""Writes a machine as rule templates: one for each state that is more than a link in a chain.
 
 For `a b (c | d)*`, the start is `a b loop`, and the only rule is `loop ::= c loop | d loop | ""`.
 Templates know their labels only by number, so all machines of one shape share them.

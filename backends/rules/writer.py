@@ -195,8 +195,8 @@ class RuleWriter(ABC):
 
     def filled(self, templates: Templates, labels: list[str], suffix: str = "") -> Alternatives:
         name = self.name("state", "\n".join([templates.digest, suffix, *labels])) + self.JOINER
-        for number, templates in templates.rules.items():
-            self.add(f"{name}{number}", self.body(templates).format(*labels, name=name) + suffix)
+        for number, rule in templates.rules.items():
+            self.add(f"{name}{number}", self.body(rule).format(*labels, name=name) + suffix)
         return tuple([template.format(*labels, name=name) for template in templates.start])
 
     def lowered(self, node: ir.Node, lowered: Lowered) -> Alternatives:

@@ -30,7 +30,7 @@ def awaited_phrases(request: Request, options: Options) -> list[str]:
     for tool in contract.tools.values():
         # The staged matcher serves the other tools beside one that can't be compiled.
         with suppress(RequestError):
-            roots.append(compile_arguments(contract, tool).node)
+            roots.append(compile_arguments(contract, tool).lowered.node)
     nodes = ir.walk(ir.Choice(tuple(roots)))
     return list(dict.fromkeys(p for node in nodes for p in _phrases_of(node, format) if p))
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from xtml_grammar import ir
 from xtml_grammar.caching import weighted
 from xtml_grammar.errors import DefinitionError, brief
-from xtml_grammar.format import notation
+from xtml_grammar.format import lark_rules
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget, TooComplex
 from xtml_grammar.regular.dialects import ToolParser
 from xtml_grammar.regular.pattern import PatternError, unanchor
@@ -64,11 +64,11 @@ class _LarkReader:
     def __init__(self, source: str, budget: Budget) -> None:
         self.budget = budget
         self.ignored_names: list[str] = []
-        self.notation = notation.Notation(_DIRECTIVE.sub(self.directive, source))
+        self.lark_rules = lark_rules.LarkRules(_DIRECTIVE.sub(self.directive, source))
         self.nodes: dict[str, ir.Node] = {}
         self.open: list[str] = []
         self.terminals: dict[str, ir.Node] = {}
-        ignored = (self.language(notation.Name(name)) for name in self.ignored_names)
+        ignored = (self.language(lark_rules.LarkName(name)) for name in self.ignored_names)
         stretch = ir.lexeme(ir.repeat(ir.choice(*ignored), 1))
         self.ignored = ir.rule(IGNORED_RULE, ir.optional(stretch))
 
@@ -82,7 +82,7 @@ class _LarkReader:
         return found[0].replace("%ignore", f"{self.ignored_names[-1]}:")
 
     def read(self) -> tuple[ir.Node, tuple[tuple[str, ir.Node], ...]]:
-        if "start" not in self.notation:
+        if "start" not in self.lark_rules:
             raise PatternError("has no rule `start`")
         body = ir.sequence(self.rule("start"), self.ignored)
         rules: dict[str, ir.Node] = {}
@@ -104,7 +104,7 @@ class _LarkReader:
             return ir.Reference(name)
         if name not in self.nodes:
             self.open.append(name)
-            body = self.expand(self.notation[name], in_terminal=False)
+            body = self.expand(self.lark_rules[name], in_terminal=False)
             self.open.pop()
             if name in self.references(body):
                 body = self.with_loops(body, name)
@@ -141,34 +141,34 @@ class _LarkReader:
                 other = other if least else ir.optional(other)
         return (beside, node) if beside is ir.NOTHING else (beside, other)
 
-    def expand(self, expression: notation.Expression, in_terminal: bool) -> ir.Node:
+    def expand(self, expression: lark_rules.Expression, in_terminal: bool) -> ir.Node:
         self.budget.spend(3)
         match expression:
-            case notation.Series(items):
+            case lark_rules.LarkSeries(items):
                 return self.sized(ir.sequence(*(self.expand(item, in_terminal) for item in items)))
-            case notation.Alternatives(items):
+            case lark_rules.LarkChoice(items):
                 return self.sized(ir.choice(*(self.expand(item, in_terminal) for item in items)))
-            case notation.Repeated(item, least, most):
+            case lark_rules.LarkRepeat(item, least, most):
                 return ir.repeat(self.expand(item, in_terminal), least, most)
-            case notation.Name(_, arguments) if arguments:
+            case lark_rules.LarkName(_, arguments) if arguments:
                 raise PatternError("uses a template")
-            case notation.Name(name) if not name.isupper():
+            case lark_rules.LarkName(name) if not name.isupper():
                 return self.rule(name)
         language = self.language(expression)
         return language if in_terminal else ir.sequence(self.ignored, ir.lexeme(language))
 
-    def language(self, terminal: notation.Expression) -> ir.Node:
-        if isinstance(terminal, notation.String):
+    def language(self, terminal: lark_rules.Expression) -> ir.Node:
+        if isinstance(terminal, lark_rules.LarkString):
             return ir.literal(terminal.text)
-        if isinstance(terminal, notation.Pattern):
+        if isinstance(terminal, lark_rules.LarkPattern):
             self.budget.spend(20 * len(terminal.regex))
             return ToolParser(terminal.regex, terminal.flags).terminal()
-        assert isinstance(terminal, notation.Name)
+        assert isinstance(terminal, lark_rules.LarkName)
         name = terminal.name
         if name not in self.terminals:
-            expression = self.notation[name]
-            if name in _COMMON and _COMMON[name][0] in notation.spell(expression):
-                expression = notation.Pattern(_COMMON[name][1])
+            expression = self.lark_rules[name]
+            if name in _COMMON and _COMMON[name][0] in lark_rules.spell(expression):
+                expression = lark_rules.LarkPattern(_COMMON[name][1])
             self.terminals[name] = self.expand(expression, in_terminal=True)
         return self.terminals[name]
 
