@@ -91,7 +91,7 @@ def test_each_way_to_count_an_item_is_an_option():
 )
 def test_a_node_has_some_value(schema, has_value):
     found = compiled(schema)
-    assert (found.value is not ir.NOTHING) == (found.node is not ir.NOTHING) == has_value
+    assert (found.value is not ir.NOTHING) == (found.lowered.node is not ir.NOTHING) == has_value
     assert found.notes == ()
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.compiler.test_fuzz import random_pattern
 from xtml_grammar import ir
-from xtml_grammar.limits import Budget
-from xtml_grammar.regular.automaton import determinize, has_length
+from xtml_grammar.limits import Budget, TooComplex
+from xtml_grammar.regular.automaton import determinize, has_length, machine_of, shortest_string
 from xtml_grammar.regular.pattern import parse_pattern, search_language
 from xtml_grammar.regular.syntax import RegexWriter
 
@@ -41,3 +41,19 @@ def test_lengths(least, most, found):
     assert (
         has_length(determinize(parse_pattern("(abc)*")).machine, least, most, Budget(1000)) == found
     )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shortest"),
+    [(r"^(?!a)[ab]{2}\b", "ba"), (r"^a\bb", None), (r"^x\b[ab -]*a[ab]{30}$", None)],
+)
+def test_a_brief_search_for_a_shortest_string(pattern, shortest):
+    assert shortest_string(search_language(pattern), Budget(10**6)) == shortest
+
+
+def test_a_small_budget_gives_up_sooner_and_spoils_no_larger_one():
+    language, small = parse_pattern("[ab]*a[ab]{8}"), Budget(1000)
+    with pytest.raises(TooComplex):
+        machine_of(language, small)
+    assert small.spent == 1000
+    assert len(machine_of(language, Budget(10**6)).states) == 512
