@@ -94,7 +94,7 @@ def test_a_preempted_request_goes_on_where_it_was(server):
     """The prompts just fit into the cache together, and the turns don't."""
     name = {"vllm": "vllm:num_preemptions_total", "sglang": "sglang:num_retracted_requests_total"}
     requests, before = [], server.metric(name[INSTALLED])
-    cities = [f"City {number} " + "1a" * 250 for number in range(8)]
+    cities = [f"City {number} " + "1a" * 400 for number in range(8)]
     for number, city in enumerate(cities):
         message = {"role": "user", "content": str(number) + "1a" * (CONTEXT // 16 - 300)}
         requests.append(planned(server, TOOLS | {"messages": [message]}, turn("Hm", "", city)))
