@@ -15,13 +15,11 @@ from xtml_grammar.compiler.layout import lay_out_turn
 from xtml_grammar.compiler.tools import compile_arguments
 from xtml_grammar.errors import RequestError
 from xtml_grammar.format.definition import Format
-from xtml_grammar.limits import TooComplex
+from xtml_grammar.limits import MAX_AUTOMATON_STEPS, Budget, TooComplex
 from xtml_grammar.options import Options
-from xtml_grammar.regular.automaton import determinize, distances
+from xtml_grammar.regular.automaton import shortest_string
 from xtml_grammar.request import Request
 from xtml_grammar.request.contract import Contract
-
-_FIRST_DIGIT = ord("0")
 
 
 def awaited_phrases(request: Request, options: Options) -> list[str]:
@@ -38,25 +36,10 @@ def awaited_phrases(request: Request, options: Options) -> list[str]:
 def _phrases_of(node: ir.Node, format: Format) -> Iterator[str]:
     if isinstance(node, ir.Text):
         with suppress(TooComplex):
-            yield _shortest_string(node.language)
+            budget = Budget(MAX_AUTOMATON_STEPS)
+            yield shortest_string(node.language, budget, budget.steps) or ""
     elif isinstance(node, ir.Members) and any(member.repeats for member in node.members):
         # A JSON key has its quotes already; an argument's key ends with its attribute.
         ending = format.quote if node.separator is ir.EMPTY else ""
         for key in (member.key for member in node.members if not member.repeats):
             yield from (n.text + ending for n in ir.walk(key) if isinstance(n, ir.Literal))
-
-
-def _shortest_string(language: ir.Node) -> str:
-    machine = determinize(language).machine
-    if not isinstance(machine, ir.Machine):
-        return ""
-    remaining = distances(machine.states)
-    state, characters = 0, []
-    while remaining[state]:
-        label, state = min(machine.states[state].edges, key=lambda edge: remaining[edge[1]])
-        chars = machine.labels[label]
-        assert isinstance(chars, ir.Chars)
-        # Characters below "0" include those that JSON has to escape.
-        low, high = next((r for r in chars.ranges if r[1] >= _FIRST_DIGIT), chars.ranges[0])
-        characters.append(chr(min(max(low, _FIRST_DIGIT), high)))
-    return "".join(characters)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from xtml_grammar import charset, ir, limits
 from xtml_grammar.errors import RequestError
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.regular.automaton import build_machine, has_length, machine_of
+from xtml_grammar.regular.automaton import has_length, machine_of, next_state, started_at
 
 _STRING_CONTENT = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
 # On the stack, it stands where the lexeme that is being read ends.
@@ -115,7 +115,10 @@ class _Continuation:
                 self.rules.update(rules)
                 return [(body,)]
             case ir.Machine(labels, states):
-                moves = [(labels[label], self.entered(node, t)) for label, t in states[0].edges]
+                moves = [
+                    (labels[label], started_at(node, t, self.budget))
+                    for label, t in states[0].edges
+                ]
                 return [*moves, ()] if states[0].accepting else [*moves]
             case ir.Members(members):
                 self.budget.spend(len(members) ** 2 // 8)
@@ -123,13 +126,6 @@ class _Continuation:
                 may_be_empty = not node.least and not any(m.required for m in members)
                 return [*firsts, ()] if may_be_empty else [*firsts]
         return [ir.children(node)]
-
-    def entered(self, machine: ir.Machine, start: int) -> ir.Node:
-        def expand(state: int) -> tuple[bool, list[tuple[ir.Node, int]]]:
-            accepting, edges = machine.states[state]
-            return accepting, [(machine.labels[label], target) for label, target in edges]
-
-        return build_machine(start, expand, self.budget)
 
     def read_string(self, text: ir.Text, at: int) -> Iterator[tuple[tuple[ir.Node, ...], int]]:
         found = _STRING_CONTENT.match(self.written, at)
@@ -140,32 +136,23 @@ class _Continuation:
         state = 0
         for character in value if text.language is not ir.ANY_TEXT else "":
             self.budget.spend(2)
-            edges = [(machine.labels[label], t) for label, t in machine.states[state].edges]
-            targets = [
-                t
-                for c, t in edges
-                if isinstance(c, ir.Chars) and charset.contains(c.ranges, character)
-            ]
-            if not targets:
+            following = next_state(machine, state, character)
+            if following is None:
                 return
-            state = targets[0]
-        least, most = (
-            max(text.least - len(value), 0),
-            None if text.most is None else text.most - len(value),
-        )
+            state = following
+        least = max(text.least - len(value), 0)
+        most = None if text.most is None else text.most - len(value)
         if most is not None and most < 0:
             return
         if found.end() < len(self.written):
             if machine.states[state].accepting and not least:
                 yield (), found.end()
             return
-        rest = self.entered(machine, state)
+        rest = started_at(machine, state, self.budget)
         if isinstance(rest, ir.Machine) and has_length(rest, least, most, self.budget):
             language = rest if state else text.language
-            yield (
-                (ir.EMPTY if most == 0 else ir.Text(language, least, most, text.encoding),),
-                found.end(),
-            )
+            left = ir.EMPTY if most == 0 else ir.Text(language, least, most, text.encoding)
+            yield (left,), found.end()
 
 
 def _others(node: ir.Members, used: int) -> ir.Node:

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xtml_grammar import charset, ir
+from xtml_grammar import ir
 from xtml_grammar.compiler.custom_syntax import InputGrammar, read_input_grammar
 from xtml_grammar.limits import MAX_SCHEMA_STEPS, Budget, TooComplex
-from xtml_grammar.regular.automaton import machine_of
+from xtml_grammar.regular.automaton import machine_of, next_state
 from xtml_grammar.regular.derivatives import Stepper
 from xtml_grammar.request import Tool
 
@@ -93,14 +93,12 @@ class _Matcher:
 
     def terminal(self, language: ir.Node, start: int) -> set[int]:
         if isinstance(language, ir.Literal):
-            return (
-                {start + len(language.text)}
-                if self.text.startswith(language.text, start)
-                else set()
-            )
+            is_there = self.text.startswith(language.text, start)
+            return {start + len(language.text)} if is_there else set()
         machine = machine_of(language, self.budget)
         found: set[int] = set()
-        state, position = (0 if isinstance(machine, ir.Machine) else None), start
+        state: int | None = 0
+        position = start
         while state is not None and isinstance(machine, ir.Machine):
             accepting, edges = machine.states[state]
             if accepting:
@@ -108,12 +106,5 @@ class _Matcher:
             if position == len(self.text):
                 break
             self.budget.spend(1 + len(edges))
-            character, position = self.text[position], position + 1
-            state = next(
-                (to for label, to in edges if _has(machine.labels[label], character)), None
-            )
+            state, position = next_state(machine, state, self.text[position]), position + 1
         return found
-
-
-def _has(label: ir.Node, character: str) -> bool:
-    return isinstance(label, ir.Chars) and charset.contains(label.ranges, character)

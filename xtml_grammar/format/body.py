@@ -12,7 +12,7 @@ from functools import cached_property
 
 from xtml_grammar import ir, limits
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.regular.automaton import build_machine, determinize
+from xtml_grammar.regular.automaton import determinize, started_at
 
 # A longer run of one class, such as [a-z]{1,500}, becomes a length bound, which needs no states.
 _SHORT_RUN = 8
@@ -83,14 +83,10 @@ class Body:
         if language is not ir.ANY_TEXT and (state := self._state_after(written)):
             if not self.moves[state]:
                 return ir.EMPTY
-            language = build_machine(state, self._expand, Budget(limits.MAX_REQUEST_STEPS))
+            language = started_at(self.machine, state, Budget(limits.MAX_REQUEST_STEPS))
         most = None if text.most is None else text.most - len(written)
         least = max(text.least - len(written), 0)
         return ir.EMPTY if most == 0 else ir.Text(language, least, most, text.encoding)
-
-    def _expand(self, state: int) -> tuple[bool, list[tuple[ir.Node, int]]]:
-        accepting, edges = self.machine.states[state]
-        return accepting, [(self.machine.labels[label], target) for label, target in edges]
 
     def _state_after(self, text: str) -> int | None:
         state, moves = 0, self.moves

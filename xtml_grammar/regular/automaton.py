@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from xtml_grammar import ir, limits
+from xtml_grammar import charset, ir, limits
 from xtml_grammar.caching import bounded
+from xtml_grammar.charset import Charset
 from xtml_grammar.limits import Budget, TooComplex
-from xtml_grammar.regular.derivatives import Stepper
+from xtml_grammar.regular.derivatives import Position, Stepper
 
 # Whether a state accepts, and its edges as pairs of a label and the next state's number.
 type Row[Label] = tuple[bool, list[tuple[Label, int]]]
@@ -169,9 +170,9 @@ def _equivalent_states(rows: list[Row[int]], live: Iterable[int]) -> list[int]:
     return block
 
 
-def shortest_string(language: ir.Node, budget: Budget) -> str | None:
-    """A shortest string of `language`, if a brief search finds one. It builds no automaton."""
-    search = Budget(_SEARCH_STEPS)
+def shortest_string(language: ir.Node, budget: Budget, steps: int = _SEARCH_STEPS) -> str | None:
+    """A shortest string of `language`, if `steps` find one. It builds no automaton."""
+    search = Budget(steps)
     try:
         return _search(Stepper(language, search))
     except (TooComplex, RecursionError):
@@ -181,16 +182,47 @@ def shortest_string(language: ir.Node, budget: Budget) -> str | None:
 
 
 def _search(stepper: Stepper) -> str | None:
-    queue, seen = [(stepper.start, "")], {stepper.start}
-    for state, text in queue:
+    # For each state, the state and the mask that first led to it.
+    sources: dict[Position, tuple[Position, int]] = {}
+    queue = [stepper.start]
+    for state in queue:
         accepting, edges = stepper.advance(state)
         if accepting:
-            return text
+            masks = []
+            while state != stepper.start:
+                state, mask = sources[state]
+                masks.append(mask)
+            characters = {mask: _readable(stepper.atoms.ranges(mask)) for mask in set(masks)}
+            return "".join(characters[mask] for mask in reversed(masks))
         for mask, after in edges:
-            if after not in seen:
-                seen.add(after)
-                queue.append((after, text + stepper.atoms.example(mask)))
+            if after not in sources:
+                sources[after] = state, mask
+                queue.append(after)
     return None
+
+
+def _readable(ranges: Charset) -> str:
+    """Prefers a character from "0" on, since those before it include some that JSON escapes."""
+    return chr((charset.intersect(ranges, ((ord("0"), charset.LAST),)) or ranges)[0][0])
+
+
+def next_state(machine: ir.Machine, state: int, character: str) -> int | None:
+    """Where a character leads in a machine that `determinize` built."""
+    for number, target in machine.states[state].edges:
+        label = machine.labels[number]
+        if isinstance(label, ir.Chars) and charset.contains(label.ranges, character):
+            return target
+    return None
+
+
+def started_at(machine: ir.Machine, start: int, budget: Budget) -> ir.Node:
+    """The machine for what may follow one of its states."""
+
+    def expand(state: int) -> tuple[bool, list[tuple[ir.Node, int]]]:
+        accepting, edges = machine.states[state]
+        return accepting, [(machine.labels[label], target) for label, target in edges]
+
+    return build_machine(start, expand, budget)
 
 
 def has_length(machine: ir.Machine, least: int, most: int | None, budget: Budget) -> bool:

@@ -61,9 +61,6 @@ class Atoms:
     def bit(self, character: str) -> int:
         return self._bits[bisect_right(self._starts, ord(character)) - 1]
 
-    def example(self, mask: int) -> str:
-        return chr(self._starts[self._bits.index(mask & -mask)])
-
     def ranges(self, mask: int) -> Charset:
         starts = self._starts
         pieces = (i for i, bit in enumerate(self._bits) if bit & mask)

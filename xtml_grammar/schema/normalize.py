@@ -22,8 +22,6 @@ from xtml_grammar.schema.fitting import Fitting
 from xtml_grammar.schema.outline import Outliner
 from xtml_grammar.schema.shapes import (
     ANY,
-    ANY_INTEGER,
-    ANY_OF_TYPE,
     EVERYTHING,
     NONE,
     Form,
@@ -52,16 +50,6 @@ _COSTLY_SHARE = 0.125
 
 
 _TRIVIAL_FORMS = {ANY: Form(EVERYTHING), NONE: Form(())}
-_FORM_OF_TYPE = {(name,): Form(shapes) for name, shapes in ANY_OF_TYPE.items()}
-_FORM_OF_TYPE["integer",] = Form((ANY_INTEGER,))
-
-
-def _plain_form(term: Term) -> Form | None:
-    """About half of all subschemas state one type and nothing else. They need no reader."""
-    _, negated, _, schema = term[0]
-    if len(term) > 1 or negated or len(schema.keywords) != 1 or schema.ignored:
-        return None
-    return _FORM_OF_TYPE.get(schema.keywords.get("type", ()))
 
 
 class _Unfinished(Exception):
@@ -84,10 +72,6 @@ class Normalizer(Forms):
     def form(self, term: Term) -> Form:
         form = self._forms.get(term)
         if form is None:
-            if form := _plain_form(term):
-                self.budget.spend(10 + len(form.shapes))
-                self._forms[term] = form
-                return form
             if term in self._open:
                 raise _Unfinished
             self.budget.spend(10)
