@@ -42,7 +42,7 @@ def test_nodes_keep_what_only_a_whole_grammar_has_to_relax():
     item = ir.JsonString(ir.ANY_TEXT, 0, 10**6)
     assert found.value.body == ir.JsonAnswer(ir.JsonArray((), item, 0, None, True, ()))
     assert found.notes == () and [site.pointer for site in found.sites[item]] == ["/items"]
-    assert {note.keyword for note in found.notes} == {"uniqueItems", "maxLength"}
+    assert {note.keyword for note in found.lowered.notes} == {"uniqueItems", "maxLength"}
 
 
 def test_an_open_object_keeps_its_barred_keys_and_any_text():
