@@ -26,6 +26,8 @@ from .vocabulary import Vocabulary
 
 # The nodes and sites of a compiled schema, for each byte of its text.
 _BYTES_PER_BYTE = 30
+# A thousand bytes take about a millisecond. Beyond this, the work is done before the first step.
+LARGE_SCHEMA_BYTES = 16_000
 
 
 class Layout(NamedTuple):
@@ -57,6 +59,8 @@ class Program:
             size = 5000 + len(plan.prefill.text if plan.prefill else "")
             if plan.answer:
                 size += _BYTES_PER_BYTE * (len(plan.answer.schema) + len(plan.written(CONTENT)))
+                if len(plan.answer.schema) > LARGE_SCHEMA_BYTES:
+                    self.prepare(compiled.schemas[0][1])
                 start = self._after(start, plan.written(CONTENT), plan.answer.field)
             found = Layout(compiled, start)
             self.vocabulary.memory.keep(self._layouts, (plan, has_tools), found, size)
@@ -71,6 +75,11 @@ class Program:
                 raise RequestError(field, reason)
             position = after
         return position
+
+    def prepare(self, compiled: CompiledSchema) -> None:
+        if compiled.value not in self._schemas and compiled.value is not ir.NOTHING:
+            self.schema_states(compiled)
+            self.tags.translate_all(compiled.value)
 
     def schema_states(self, compiled: CompiledSchema) -> States:
         found = self._schemas.get(compiled.value)

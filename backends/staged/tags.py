@@ -24,6 +24,8 @@ from .leaves.text import Leaf
 from .states import BUDGETED, HOLE, Loop, Rule, Run, State, States, series
 from .words import Branch, Spelling, Word
 
+_MANY_WORDS = 1000
+
 
 @dataclass(slots=True, eq=False)
 class OneOf(Rule):
@@ -161,22 +163,30 @@ class Tags:
         return _one_of(ways)
 
     def translate_all(self, unit: ir.Node) -> None:
-        """Translate each value of a schema now, which finds all that is lost of it."""
+        """Translate now each costly value of a schema. Only such a value can lose anything."""
         if not isinstance(unit, ir.Unit):
             return
         is_answer = isinstance(unit.body, ir.JsonAnswer)
-        for shape in () if is_answer else self._arguments(unit):
-            for number, member in enumerate(shape.node.properties):
-                if member.value is not ir.NOTHING:
-                    shape.after_key(number)
+        roots = () if is_answer else self.states(unit)
         scope = Scope(self.in_answers if is_answer else self.in_arguments, unit)
         for node in ir.walk(unit):
-            if _may_lose(node):
+            if _is_costly(node):
                 scope.value(node).ways()
+        for members in _starts(roots):
+            assert isinstance(members, objects.Members)
+            for number, member in enumerate(members.shape.node.properties):
+                if member.value is not ir.NOTHING:
+                    members.shape.after_key(number)
 
 
-def _may_lose(node: ir.Node) -> bool:
+def _starts(states: States) -> list[State]:
+    return [way[0] for s in states for way in (s.options if isinstance(s, OneOf) else [(s,)])]
+
+
+def _is_costly(node: ir.Node) -> bool:
     match node:
+        case ir.JsonEnum(values):
+            return len(values) > _MANY_WORDS
         case ir.JsonArray():
             return node.unique or bool(node.contains)
         case ir.JsonObject(properties):

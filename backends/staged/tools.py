@@ -19,14 +19,11 @@ from xtml_grammar.schema.precheck import check_limits
 
 from .leaves.grammars import logger
 from .positions import Position
-from .program import Program
+from .program import LARGE_SCHEMA_BYTES, Program
 from .states import PRIVATE, State, States, Step
 from .tags import Hole
 from .vocabulary import Group, Part
 from .words import ALL, Branch, Word
-
-# Compiling takes about a millisecond for each thousand bytes, and no step may wait that long.
-_LARGEST_COMPILED_LATE = 16_000
 
 
 class Tools:
@@ -40,8 +37,8 @@ class Tools:
         for name, tool in contract.offered.items():
             if tool.parameters and contract.is_enforced(tool):
                 check_limits(tool.parameters, tool.field)
-                if len(tool.parameters) > _LARGEST_COMPILED_LATE:
-                    self.compiled(name)
+                if len(tool.parameters) > LARGE_SCHEMA_BYTES:
+                    program.prepare(self.compiled(name))
         # The tools that a turn has named, in order.
         self.named: dict[str, None] = {}
 
@@ -55,7 +52,7 @@ class Tools:
     def _names(self) -> tuple[list[str], Branch]:
         tags, names = self._program.tags, list(self._contract.tools)
         words = map(tags.tokenizer.encode_segment, map(tags.format.escape, names))
-        return names, Branch(enumerate(words), self._program.vocabulary, "tool name")
+        return names, Branch(list(enumerate(words)), self._program.vocabulary, "tool name")
 
     def fill_hole(self, position: Position) -> Position:
         graph = self._program.graph

@@ -11,7 +11,7 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -43,28 +43,28 @@ _AFTER_COMMA = re.compile(rb',\s*"(.)', re.DOTALL)
 class Group:
     """What is left of some tokens. If `is_whole`, every token is in it from its start as well."""
 
-    def __init__(self, vocabulary: Vocabulary, is_whole: bool, rests: dict[bytes, list[int]]):
+    def __init__(self, vocabulary: Vocabulary, is_whole: bool, rests: Mapping[bytes, Sequence[int]]):
         self.vocabulary = vocabulary
         self.is_whole = is_whole
         self.rests = rests
         self.longest = max(map(len, rests), default=0)
         self._unions: dict[Group, Group] = {}
-        self._shortened: dict[bytes, Group | None] = {}
+        self._shortened: dict[bytes, Group] = {}
 
     @cached_property
     def beginnings(self) -> frozenset[bytes]:
         """Each text that a rest begins with, and goes on after."""
         return frozenset(rest[:end] for rest in self.rests for end in range(1, len(rest)))
 
-    def after(self, text: bytes) -> Group | None:
-        """What is left of the rests that go on after `text`."""
-        if text not in self.beginnings:
-            return None
+    def after(self, text: bytes) -> Group:
+        """What is left of the rests that go on after `text`, which is one of the `beginnings`."""
         found = self._shortened.get(text)
         if found is None:
             longer = (rest for rest in self.rests if rest.startswith(text) and rest != text)
             left = ((rest[len(text) :], token) for rest in longer for token in self.rests[rest])
-            found = self.vocabulary.memory.keep(self._shortened, text, self.vocabulary.group(left))
+            found = self.vocabulary.group(left)
+            assert found
+            self.vocabulary.memory.keep(self._shortened, text, found)
         return found
 
     def pairs(self) -> list[tuple[bytes, int]]:

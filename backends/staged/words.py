@@ -7,9 +7,9 @@ the numbers that are still available as bits, so an object's used keys are left 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, override
+from typing import NamedTuple, Protocol, override
 
 from .memory import ENTRY_BYTES
 from .states import State, States, Step, scan_all
@@ -50,23 +50,17 @@ class _Move(NamedTuple):
 class Branch:
     """What is left to write of the words that begin alike, each with its number."""
 
-    __slots__ = ("_branches", "_moves", "_tables", "bits", "stage", "vocabulary", "words")
+    __slots__ = ("_moves", "_tables", "bits", "stage", "vocabulary", "words")
 
-    def __init__(
-        self,
-        words: Iterable[tuple[int, Spelling]],
-        vocabulary: Vocabulary,
-        stage: str,
-        branches: dict[Any, Branch] | None = None,
-    ) -> None:
-        self.words = tuple(words)
+    def __init__(self, words: list[tuple[int, Spelling]], vocabulary: Vocabulary, stage: str):
+        self.words = words
         self.vocabulary = vocabulary
         self.stage = stage
-        self.bits = sum({1 << number for number, _ in self.words})
-        # The tokenizations that reach the same place share a branch.
-        self._branches = {} if branches is None else branches
+        self.bits = 0
+        for number, _ in words:
+            self.bits |= 1 << number
         self._tables: dict[Group, _Table] = {}
-        self._moves: dict[tuple[bytes, int | None], _Move] = {}
+        self._moves: dict[object, _Move] = {}
 
     def table(self, group: Group) -> _Table:
         found = self._tables.get(group)
@@ -77,35 +71,34 @@ class Branch:
         return found
 
     def _tabulate(self, group: Group) -> _Table:
-        vocabulary, rests, is_whole = self.vocabulary, group.rests, group.is_whole
+        vocabulary, is_whole = self.vocabulary, group.is_whole
+        # Each table of texts that a word may be in, and what the longer texts there begin with.
+        sources = [(group.rests, group.beginnings, group)] if group.rests else []
+        sources += [(vocabulary.ids, None, vocabulary.crossing)] if is_whole else []
         bits: dict[int, int] = {}
         beyond = []
         for number, word in self.words:
-            tokens: list[int] = []
-            left: Group | None = None
+            bit = 1 << number
             if not word:
-                left = group
+                beyond.append((number, group))
             elif isinstance(word, tuple):
-                tokens += word[:is_whole]
-            else:
-                for end in range(1, len(word) + 1) if rests else ():
-                    tokens += rests.get(word[:end], ())
-                    if word[:end] not in group.beginnings:
-                        break
-                else:
-                    left = group.after(word)
                 if is_whole:
+                    bits[word[0]] = bits.get(word[0], 0) | bit
+            else:
+                for tokens, beginnings, longer in sources:
                     for end in range(1, min(len(word), vocabulary.longest) + 1):
-                        tokens += vocabulary.ids.get(word[:end], ())
-                    left = united(left, vocabulary.crossing.after(word))
-            for token in tokens:
-                bits[token] = bits.get(token, 0) | 1 << number
-            if left:
-                beyond.append((number, left))
+                        start = word[:end]
+                        for token in tokens.get(start, ()):
+                            bits[token] = bits.get(token, 0) | bit
+                        if beginnings is not None and start not in beginnings:
+                            break
+                    if word in longer.beginnings:
+                        beyond.append((number, longer.after(word)))
         return _Table(tuple(bits), list(bits.values()), beyond)
 
     def move(self, text: bytes, token: int | None) -> _Move:
-        found = self._moves.get((text, token))
+        key = text if token is None else token
+        found = self._moves.get(key)
         if found is None:
             longer: list[tuple[int, Spelling]] = []
             finished = []
@@ -120,16 +113,9 @@ class Branch:
                     finished.append((number, text[len(word) :]))
                 elif word.startswith(text):
                     longer.append((number, word[len(text) :]))
-            found = _Move(self._branch(tuple(longer)) if longer else None, finished)
-            self.vocabulary.memory.keep(self._moves, (text, token), found)
-        return found
-
-    def _branch(self, words: tuple[tuple[int, Spelling], ...]) -> Branch:
-        found = self._branches.get(words)
-        if found is None:
-            found = Branch(words, self.vocabulary, self.stage, self._branches)
-            size = ENTRY_BYTES + sum(100 + len(word) for _, word in words)
-            self.vocabulary.memory.keep(self._branches, words, found, size)
+            found = _Move(Branch(longer, self.vocabulary, self.stage) if longer else None, finished)
+            size = 2 * ENTRY_BYTES + len(longer) * (150 + len(longer[0][1]) if longer else 0)
+            self.vocabulary.memory.keep(self._moves, key, found, size)
         return found
 
 

@@ -85,7 +85,7 @@ class ObjectShape:
     @cached_property
     def branch(self) -> Branch:
         spellings = self.syntax.spellings
-        words = ((n, word) for key, n in self.keys.items() for word in spellings(key))
+        words = [(n, word) for key, n in self.keys.items() for word in spellings(key)]
         return Branch(words, self._vocabulary, "key")
 
     @cached_property

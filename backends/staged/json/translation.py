@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import override
@@ -20,7 +21,7 @@ from ..leaves.catalog import Leaves
 from ..leaves.text import Text
 from ..states import Rule, States
 from ..vocabulary import Group, Part
-from ..words import Branch, Word
+from ..words import Branch, Spelling, Word
 from . import arrays, objects
 
 _CONSTANTS = {None: b"null", True: b"true", False: b"false"}
@@ -40,15 +41,21 @@ class Json:
     def __init__(self, leaves: Leaves, punctuation: Punctuation) -> None:
         self.leaves = leaves
         self.vocabulary = leaves.vocabulary
+        self._markers = leaves.context.format.markers
+        # Printable ASCII that needs no escape, and can't begin a marker.
+        openers = re.escape("".join(marker[0] for marker in self._markers))
+        self._is_plain = re.compile(rf'[^\0-\x1f"\\\x7f-\U0010ffff{openers}]*').fullmatch
         marks = punctuation.comma, COLON, *punctuation.brackets, *punctuation.braces
         self.comma, self.colon, *brackets = (leaves.mark(_language(mark)) for mark in marks)
         self.open_array, self.close_array, self.open_object, self.close_object = brackets
         self.values: dict[ir.Node, Value] = {}
 
-    def spellings(self, text: str) -> list[bytes]:
+    def spellings(self, text: str) -> list[Spelling]:
         """A constant string after its opening quote."""
-        ways = ir.options(json_string(text, self.leaves.context.format.markers))
-        return [way.text.encode()[1:] for way in ways if isinstance(way, ir.Literal)]
+        if self._is_plain(text):
+            return [text.encode() + b'"']
+        ways = ir.options(json_string(text, self._markers))
+        return [way.text[1:].encode() for way in ways if isinstance(way, ir.Literal)]
 
 
 def syntaxes(leaves: Leaves) -> tuple[Json, Json, States]:
@@ -97,7 +104,7 @@ class Scope:
             case ir.JsonNumber():
                 yield (leaves.number(node),)
             case ir.JsonEnum(texts):
-                words = ((0, word) for text in texts for word in json.spellings(text))
+                words = [(0, word) for text in texts for word in json.spellings(text)]
                 yield leaves.opening_quote, Word(Branch(words, vocabulary, "constant"))
             case ir.JsonConstant(constant):
                 yield (Word(Branch([(0, _CONSTANTS[constant])], vocabulary, "constant")),)
@@ -131,7 +138,7 @@ class Scope:
 
     def _numbered(self, enum: ir.JsonEnum) -> Branch:
         texts = enumerate(dict.fromkeys(enum.values))
-        words = ((number, word) for number, text in texts for word in self.json.spellings(text))
+        words = [(number, word) for number, text in texts for word in self.json.spellings(text)]
         return Branch(words, self.json.vocabulary, "constant")
 
     def variety(self, node: ir.Node, depth: int = _VARIETY_DEPTH) -> int:

@@ -22,6 +22,7 @@ from .objects import MAY_REPEAT_KEY
 from .reader import BACKSLASH, BYTES, DELIMITERS, IN_TEXT, QUOTE, Mode, Reader
 
 _CLOSERS_FIRST = b'"]},'
+_TWO_KEYS = re.compile(rb':.*,\s*".*"', re.DOTALL)
 _BLANKS = b" \t\r\n"
 _VALUE_AFTER_COMMA = re.compile(rb'(?=,\s*("[^"]*"|\[\]|\{\}|true|false|null|[-\d.]+(?=[,\]\s])))')
 
@@ -55,9 +56,9 @@ class Vetoes:
         self.vocabulary = vocabulary = graph.vocabulary
         self._tag_quote = tag_quote.encode()[0]
         # Tokens that may finish a key or item, and then a second one that equals it.
-        self._twins = [
-            token for token in vocabulary.closing.under(b"") if _has_twins(vocabulary.tokens[token])
-        ]
+        texts = [(token, vocabulary.tokens[token]) for token in vocabulary.with_comma]
+        self._twin_keys = [token for token, text in texts if _TWO_KEYS.search(text)]
+        self._twin_items = self._twin_keys + [token for token, text in texts if _has_twins(text)]
 
     def advance(self, position: Position, text: bytes, token: int | None) -> Position | None:
         """The position after a token, or after text that was written before the turn."""
@@ -161,7 +162,8 @@ class Vetoes:
     def _suspects(self, start: Reader, mask: Mask) -> tuple[list[int], list[int]]:
         """The tokens that have to be tried, and those that are known to be vetoed."""
         vocabulary = self.vocabulary
-        suspects = [] if start.trail and start.trail[1] else self._twins.copy()
+        twins = self._twin_items if start.level.is_compared else self._twin_keys
+        suspects = [] if start.trail and start.trail[1] else twins.copy()
         if start.mode is Mode.ATTRIBUTE:
             suspects = [*vocabulary.ids.get(BYTES[self._tag_quote], ())]
         elif start.mode is Mode.OUTSIDE:
@@ -220,6 +222,6 @@ def _digests(reader: Reader) -> Iterator[tuple[int, int]]:
 def _has_twins(text: bytes) -> bool:
     for found in _VALUE_AFTER_COMMA.finditer(text):
         before, value = text[: found.start()].rstrip(), found[1]
-        if before and (value.endswith(before) or before.endswith(value) or b":" in before):
+        if before and (value.endswith(before) or before.endswith(value)):
             return True
     return False

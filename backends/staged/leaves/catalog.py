@@ -32,6 +32,8 @@ _LEAF_BYTES = 20_000
 _SMALL_EXPRESSION = 1000
 # Some engines find all masks when they compile. With more positions, a step would wait too long.
 _QUICKLY_COMPILED = 40
+# With more states, any engine takes longer over a mask than following the tokens here does.
+_LARGE_MACHINE = 64
 _NARROW_CLASS = 10
 
 
@@ -128,7 +130,12 @@ class Leaves:
         return language
 
     def _on_engine(self, language: ir.Node, alphabet: Alphabet) -> Leaf:
-        engines = [e for e in self.engines if not e.compiles_masks or _is_quick(language)]
+        is_large = isinstance(language, ir.Machine) and len(language.states) > _LARGE_MACHINE
+        engines = [
+            engine
+            for engine in self.engines
+            if not is_large and (not engine.compiles_masks or _is_quick(language))
+        ]
         masks = EngineMasks(language, engines, self.context, self.vocabulary)
         stage = f"value on {engines[0].name}" if engines else "value"
         return Leaf(language, alphabet, stage, masks)
