@@ -19,7 +19,7 @@ from .states import PRIVATE, Run, State, States
 from .vocabulary import Group, Part, Vocabulary
 
 # Up to this many ids, setting their bits in each row is cheaper than a bitmask of their own.
-_MOST_PATCHED = 12
+_MOST_PATCHED = 32
 # The moves of every position that remembers none.
 NO_MOVES: dict[object, Position] = {}
 

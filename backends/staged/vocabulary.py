@@ -120,6 +120,8 @@ class Vocabulary:
         self.lengths: Ids = numpy.fromiter(map(len, tokens), numpy.intp, size)
         self.offsets: Ids = self.lengths.cumsum() - self.lengths
         self.text: Bits = numpy.frombuffer(b"".join(tokens), numpy.uint8)
+        self.first_bytes = self.text[self.offsets]
+        self.short_lengths = self.lengths.astype(numpy.int16)
         self.longest = int(self.lengths.max())
         self.is_utf8 = numpy.fromiter(map(_is_utf8, tokens), numpy.bool_, size)
         # The characters that begin in each token.

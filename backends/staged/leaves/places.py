@@ -25,6 +25,7 @@ type _Ranges = tuple[tuple[int, int, Hashable], ...]
 type _Unfinished = tuple[tuple[Digit, _Ranges], ...]
 
 _ROW_BYTES = 6000
+_UNKNOWN = -2
 # Up to this many tokens, a loop in Python is faster than arrays.
 _FEW_TOKENS = 120
 
@@ -63,11 +64,12 @@ class Place:
 
 
 class Outcomes(NamedTuple):
-    """What `Place.follow` gives, for many tokens. A place is given by its number."""
+    """For many tokens, the number of the last place that each reaches, and the bytes read."""
 
     ids: Ids
     places: Ids
     taken: Ids
+    # The characters that it begins on the way.
     widths: Ids
 
 
@@ -79,10 +81,9 @@ class Places:
         self.lock = lock
         self.all: list[Place] = []
         self._known: dict[tuple[Hashable, _Unfinished, bytes], Place] = {}
-        # The rows again, as numbers, with -1 for no place.
-        self._table = numpy.empty((0, 256), numpy.int32)
-        self._in_table: set[int] = set()
-        self._is_between = numpy.empty(0, numpy.intp)
+        # The rows again, end to end. A place stands as the index of its row, and -1 for none.
+        self._table = numpy.empty(0, numpy.int32)
+        self._is_between = numpy.empty(0, numpy.bool_)
         with lock:
             self.start = self.between(automaton.start)
 
@@ -131,33 +132,40 @@ class Places:
             found += [(digit, ranges)] if ranges else []
         return tuple(found)
 
-    def run(self, start: Place, ids: Ids) -> Outcomes:
+    def run(self, start: Place, ids: Ids, are_plain: bool = False) -> Outcomes:
         """Follow many tokens at once, a byte at a time. Those that can't begin are left out."""
         vocabulary = self.alphabet.vocabulary
-        table = self._tabulated([start.number])
-        ids = ids[table[start.number][vocabulary.text[vocabulary.offsets[ids]]] >= 0]
-        offsets, lengths = vocabulary.offsets[ids], vocabulary.lengths[ids]
-        places = numpy.full(len(ids), start.number, numpy.intp)
-        taken, widths = numpy.zeros((2, len(ids)), numpy.intp)
-        going, depth = numpy.arange(len(ids)), 0
+        first = start.number << 8
+        table = self._filled([start.number])
+        ids = ids[table[first : first + 256].take(vocabulary.first_bytes.take(ids)) >= 0]
+        # With the longest first, the tokens that go on are always at the front.
+        ids = ids[numpy.argsort(-vocabulary.short_lengths.take(ids), kind="stable")]
+        taken = vocabulary.lengths.take(ids)
+        ends = numpy.zeros(len(ids), numpy.intp)
+        widths = vocabulary.widths.take(ids) if are_plain else ends.copy()
+        going, places = numpy.arange(len(ids)), numpy.full(len(ids), first, numpy.int32)
+        cursors, left, depth = vocabulary.offsets.take(ids), -taken, 0
         while len(going) > _FEW_TOKENS:
-            here = places[going]
-            table = self._tabulated(numpy.bincount(here).nonzero()[0].tolist())
-            after = table[here, vocabulary.text[offsets[going] + depth]]
-            fits = after >= 0
-            going, depth = going[fits], depth + 1
-            widths[going] += self._is_between[here[fits]]
-            places[going], taken[going] = after[fits], depth
-            going = going[lengths[going] > depth]
-        if len(going):
-            ends = [
-                self.all[number].follow(vocabulary.tokens[token][depth:])
-                for number, token in zip(places[going].tolist(), ids[going].tolist(), strict=True)
-            ]
-            places[going] = [place.number for place, _, _ in ends]
-            taken[going] += [count for _, count, _ in ends]
-            widths[going] += [width for _, _, width in ends]
-        return Outcomes(ids, places, taken, widths)
+            steps = places + vocabulary.text[depth:].take(cursors)
+            after = table.take(steps)
+            if after.min() == _UNKNOWN:
+                table = self._filled(numpy.unique(places[after == _UNKNOWN] >> 8).tolist())
+                after = table.take(steps)
+            if not are_plain:
+                widths[going] += self._is_between.take(places >> 8) & (after >= 0)
+            if (stops := after < 0).any():
+                ends[going[stops]], taken[going[stops]] = places[stops], depth
+                going, after, cursors, left = (a[~stops] for a in (going, after, cursors, left))
+            depth += 1
+            count = left.searchsorted(-depth)
+            ends[going[count:]] = after[count:]
+            going, places, cursors, left = (a[:count] for a in (going, after, cursors, left))
+        ends >>= 8
+        for index, number in zip(going.tolist(), (places >> 8).tolist(), strict=True):
+            end, count, width = self.all[number].follow(vocabulary.tokens[ids[index]][depth:])
+            ends[index], taken[index] = end.number, depth + count
+            widths[index] += 0 if are_plain else width
+        return Outcomes(ids, ends, taken, widths)
 
     def accepting(self, numbers: Ids) -> numpy.ndarray:
         """Whether the text can end at each of these places."""
@@ -166,18 +174,18 @@ class Places:
             present[number] = self.all[number].accepting
         return present[numbers]
 
-    def _tabulated(self, numbers: list[int]) -> numpy.ndarray:
+    def _filled(self, numbers: list[int]) -> numpy.ndarray:
         """The table of rows, in which at least those of these places are filled in."""
         with self.lock:
-            for number in set(numbers) - self._in_table:
+            for number in numbers:
                 place = self.all[number]
-                if number >= len(self._table):
-                    self._table = numpy.resize(self._table, (2 * number + 4, 256))
-                    self._is_between = numpy.resize(self._is_between, len(self._table))
-                row = place.row or self.row_of(place)
-                self._table[number] = [after.number if after else -1 for after in row]
+                row = [to.number << 8 if to else -1 for to in place.row or self.row_of(place)]
+                if (missing := 256 * len(self.all) - len(self._table)) > 0:
+                    more = numpy.full(2 * missing + len(self._table), _UNKNOWN, numpy.int32)
+                    self._table = numpy.concatenate([self._table, more])
+                    self._is_between = numpy.resize(self._is_between, len(self._table) >> 8)
                 self._is_between[number] = not place.unfinished
-                self._in_table.add(number)
+                self._table[number << 8 : number + 1 << 8] = row
             return self._table
 
 

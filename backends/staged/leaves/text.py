@@ -130,7 +130,7 @@ class Leaf:
             safe = _fitting(vocabulary, 0 if is_tight and not self._is_uniform else room - slack)
             if not self._is_uniform:
                 doubtful = ids_of(plain & _fitting(vocabulary, room) & ~safe)
-                ids, ends, _, widths = self._places.run(place, doubtful)
+                ids, ends, _, widths = self._places.run(place, doubtful, are_plain=True)
                 inside = numpy.concatenate([inside, self._going_on(ids, ends, widths, bounds)])
             plain = plain & safe
         return _Scan(list(filter(None, [vocabulary.part(plain, inside)])), left)
@@ -168,7 +168,7 @@ class Leaf:
         with self.lock:
             bits = self._masker(self.automaton.text_to(state)) if self._masker else None
         if bits is None:
-            ids, _, taken, _ = self._places.run(place, alphabet.plain_ids)
+            ids, _, taken, _ = self._places.run(place, alphabet.plain_ids, are_plain=True)
             ids = ids[taken == vocabulary.lengths[ids]]
             bits = vocabulary.bits(ids) if len(ids) else None
         else:
