@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import Any
 
 CAPACITY = 64_000_000
-# A small entry and its place in the queue. Few small objects also keep the host's collections short.
+# About what a small entry takes, with its place in the queue.
 ENTRY_BYTES = 500
 
 

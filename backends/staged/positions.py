@@ -29,11 +29,10 @@ class Mask(NamedTuple):
     # Bytes to write over a copy of the bitmask, each after its index.
     patch: tuple[tuple[int, int], ...]
 
-    def has(self, token: int) -> bool:
-        byte = self.bitmask[token >> 3]
-        for index, patched in self.patch:
-            byte = patched if index == token >> 3 else byte
-        return bool(byte >> (token & 7) & 1)
+    def among(self, tokens: Iterable[int]) -> list[int]:
+        """Those that it allows."""
+        bitmask, patch = self.bitmask, dict(self.patch)
+        return [t for t in tokens if patch.get(t >> 3, bitmask[t >> 3]) >> (t & 7) & 1]
 
     @property
     def only(self) -> int | None:

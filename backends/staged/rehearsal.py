@@ -52,9 +52,9 @@ def rehearse(program: Program) -> None:
         start = program.graph.stack((Scope(syntax, unit).value(unit.body.value),), ENDED)
         _walk(program, start, json.dumps(value, ensure_ascii=False))
         _walk(program, start, json.dumps(value, separators=(",", ":")))
-    for name, text in _FORMATS.items():
+    for name, example in _FORMATS.items():
         raw = leaves.text(ir.JsonString(format_language(name), 0, None), leaves.raw)
-        _walk(program, program.graph.stack((raw,), ENDED), text)
+        _walk(program, program.graph.stack((raw,), ENDED), example)
 
 
 def _walk(program: Program, position: Position | None, text: str) -> None:

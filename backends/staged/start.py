@@ -75,6 +75,6 @@ def warm_up(tokenizer: Tokenizer, **settings: Any) -> None:
 
 
 def logits_processor(request: Any, tokenizer: Tokenizer, **settings: Any) -> LogitsProcessor:
-    """For `generate` in transformers and outlines. `request` may be a list, with one for each row."""
+    """For `generate` in transformers and outlines. `request` may be a list, one for each row."""
     starts = [matcher(one, tokenizer, **settings) for one in row_requests(request)]
     return LogitsProcessor(starts, starts[0].vocab_size, starts[0].stop_token_ids[0])

@@ -47,7 +47,13 @@ CROWDED = 32  # so few keys or items are possible that they may run out
 BUDGETED = 64  # the reasoning has a budget of tokens
 HOLE = 128  # the request's own tools have to be filled in
 PRIVATE = 256  # the state belongs to one request, so nothing is remembered for it
+SHORT_KEY = 512  # one token can spell a declared key of an open object, with both its quotes
 WATCHED = OTHER_KEYS | UNIQUE
+
+# These parts hold no token. A scan adds one where it passes a state with vetoes. The second is for
+# a state in which only a token that holds a whole key or item can be vetoed.
+ANY_MAY_BE_VETOED: Part = b""
+FEW_MAY_BE_VETOED: Part = ()
 
 
 class State:

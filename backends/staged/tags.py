@@ -8,7 +8,7 @@ bodies between tags are text. The rest of an argument whose schema is a nullable
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import override
@@ -113,7 +113,7 @@ class Tags:
 
     def _arguments(self, unit: ir.Unit) -> list[objects.ObjectShape]:
         roots = [way.object for way in ir.options(unit.body) if isinstance(way, ir.Arguments)]
-        # As in a whole grammar, a key or constant has one tokenization where nothing else may stand.
+        # As in a whole grammar, a word has one tokenization unless other text may stand there.
         as_ids = len(roots) == 1 and all(type(p.key) is str for p in roots[0].properties)
         syntax = objects.Syntax(
             close=(),
@@ -132,10 +132,11 @@ class Tags:
         return self.tokenizer.encode_segment(text) if as_ids else text.encode()
 
     def _typed(self, scope: Scope, as_ids: bool, value: ir.Node) -> States:
-        """The rest of an argument after its key: the type attribute, tied to a value of that type."""
+        """The rest of an argument after its key: the type attribute, and a value of that type."""
         found = self._known.get((value, as_ids))
         if found is None:
-            groups = {"string": [value]} if isinstance(value, ir.CustomText) else by_type(value)
+            groups: Mapping[str, Sequence[ir.Node]]
+            groups = {"string": [value]} if type(value) is ir.CustomText else by_type(value)
             bodies = [
                 (*self._types[name], *self._body(name, options, scope, as_ids))
                 for name, options in groups.items()
@@ -144,7 +145,9 @@ class Tags:
             self.leaves.vocabulary.memory.keep(self._known, (value, as_ids), found, 2000)
         return found
 
-    def _body(self, type_name: str, options: list[ir.Node], scope: Scope, as_ids: bool) -> States:
+    def _body(
+        self, type_name: str, options: Sequence[ir.Node], scope: Scope, as_ids: bool
+    ) -> States:
         if type_name != "string":
             return (scope.value(ir.choice(*options)),)
         leaves, constants = self.leaves, list[str]()
@@ -196,7 +199,7 @@ def _is_costly(node: ir.Node) -> bool:
 
 @dataclass(slots=True, eq=False)
 class _Later(Rule):
-    """A choice in the layout. Numbered calls nest deeply, so each is translated when it is reached."""
+    """A choice in the layout. Numbered calls nest deeply, so each is translated when reached."""
 
     tags: Tags
     options: tuple[ir.Node, ...]

@@ -43,7 +43,9 @@ _AFTER_COMMA = re.compile(rb',\s*"(.)', re.DOTALL)
 class Group:
     """What is left of some tokens. If `is_whole`, every token is in it from its start as well."""
 
-    def __init__(self, vocabulary: Vocabulary, is_whole: bool, rests: Mapping[bytes, Sequence[int]]):
+    def __init__(
+        self, vocabulary: Vocabulary, is_whole: bool, rests: Mapping[bytes, Sequence[int]]
+    ):
         self.vocabulary = vocabulary
         self.is_whole = is_whole
         self.rests = rests
@@ -136,7 +138,7 @@ class Vocabulary:
         # The strings and numbers that one token can both begin and end, and the bytes that a
         # token can write in the string after a comma.
         texts = [tokens[token] for token in closing]
-        self.enclosed = {_unescaped(a or b) for text in texts for a, b in _ENCLOSED.findall(text)}
+        self.enclosed = {unescaped(a or b) for text in texts for a, b in _ENCLOSED.findall(text)}
         self.after_comma = {found[0] for text in texts for found in _AFTER_COMMA.findall(text)}
         self.everything = Index(tokens, range(size))
         self.whole = Group(self, True, {})
@@ -209,7 +211,7 @@ def ids_of(bits: Bits) -> Ids:
     return numpy.unpackbits(bits, bitorder="little").view(numpy.bool_).nonzero()[0]
 
 
-def _unescaped(text: bytes) -> bytes:
+def unescaped(text: bytes) -> bytes:
     with suppress(ValueError):
         text = json.loads(b'"%s"' % text).encode()
     return text

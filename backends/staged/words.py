@@ -7,7 +7,7 @@ the numbers that are still available as bits, so an object's used keys are left 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, override
 
@@ -73,7 +73,8 @@ class Branch:
     def _tabulate(self, group: Group) -> _Table:
         vocabulary, is_whole = self.vocabulary, group.is_whole
         # Each table of texts that a word may be in, and what the longer texts there begin with.
-        sources = [(group.rests, group.beginnings, group)] if group.rests else []
+        sources: list[tuple[Mapping[bytes, Sequence[int]], frozenset[bytes] | None, Group]] = []
+        sources += [(group.rests, group.beginnings, group)] if group.rests else []
         sources += [(vocabulary.ids, None, vocabulary.crossing)] if is_whole else []
         bits: dict[int, int] = {}
         beyond = []

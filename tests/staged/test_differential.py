@@ -1,4 +1,4 @@
-"""The engines are the oracle: each mask of the walk is that of the whole grammar, or is explained."""
+"""The engines are the oracle: each mask is that of the whole grammar, or is explained."""
 
 import os
 import random

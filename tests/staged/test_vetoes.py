@@ -75,6 +75,22 @@ def test_no_key_comes_twice_or_passes_for_an_undeclared_one(text, is_valid):
     assert admits_answer(schema, text) == is_valid
 
 
+@pytest.mark.parametrize(
+    ("schema", "written"),
+    [
+        (members(a=INTEGER) | {"additionalProperties": STRING}, '{"a'),
+        (members(**{"a.": INTEGER}) | {"additionalProperties": STRING}, '{"a'),
+        ({"type": "object"}, '{"the": 1, "the'),
+        ({"type": "object"}, '{"name": 1, "'),
+        ({"anyOf": [unique(STRING), {"type": "array", "maxItems": 2}]}, '["a", "a'),
+        (unique(STRING), '["name", "a\\"", "'),
+    ],
+)
+def test_a_token_that_goes_beyond_a_repeat_is_judged_by_the_readings_that_are_left(schema, written):
+    matcher = start(continued(schema, written))
+    assert (accepted_tokens(matcher) == mask_of(matcher)).all()
+
+
 def test_a_repeat_is_barred_only_in_the_branch_that_forbids_it():
     schema = {"anyOf": [unique(INTEGER), {"type": "array", "items": INTEGER, "maxItems": 2}]}
     assert admits_answer(schema, "[1, 1]") and admits_answer(schema, "[1, 2, 3]")

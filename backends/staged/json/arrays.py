@@ -17,14 +17,12 @@ from xtml_grammar.relaxation import ADMITS, Loss
 
 from ..leaves.automaton import PLENTY
 from ..leaves.catalog import Leaves
-from ..states import CROWDED, INNERMOST_UNIQUE, UNIQUE, Rule, State, States
+from ..states import CROWDED, FEW_MAY_BE_VETOED, INNERMOST_UNIQUE, UNIQUE, Rule, State, States
 from ..vocabulary import Group, Part
 from ..words import Branch, Word
 
 type _Counts = tuple[int, ...]
 
-# In a scan, this says that a token may open an array and be vetoed inside it.
-MAY_REPEAT_ITEM: Part = ()
 _COUNTING_STEPS = 15_000
 _UNCOUNTED = Loss("contains", "takes too many states to count", ADMITS, "too_many_states")
 _MAY_RUN_OUT = Loss("uniqueItems", "the array might run out of items", ADMITS, "unsupported")
@@ -175,5 +173,5 @@ class Items(Rule):
     @override
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:
         if self.shape.flags and not self.place:
-            allowed.append(MAY_REPEAT_ITEM)
+            allowed.append(FEW_MAY_BE_VETOED)
         return Rule.scan(self, group, allowed)

@@ -15,13 +15,20 @@ from xtml_grammar import ir
 
 from ..leaves.automaton import PLENTY
 from ..leaves.text import Text
-from ..states import BEFORE_KEY, CROWDED, IN_OTHER_KEY, OTHER_KEYS, Rule, States
+from ..states import (
+    ANY_MAY_BE_VETOED,
+    BEFORE_KEY,
+    CROWDED,
+    FEW_MAY_BE_VETOED,
+    IN_OTHER_KEY,
+    OTHER_KEYS,
+    SHORT_KEY,
+    Rule,
+    States,
+)
 from ..vocabulary import Group, Part, Vocabulary
 from ..words import Branch, Spelling, Word
 from . import tries
-
-# In a scan, this says that a token may begin an undeclared key and be vetoed at once.
-MAY_REPEAT_KEY: Part = b""
 
 
 class Syntax(NamedTuple):
@@ -60,7 +67,7 @@ class ObjectShape:
         self.regions: list[Region] = []
         self.required = self.writable = 0
         # Whether a declared key could leave a region's text with no way to go on.
-        self.is_crowded = False
+        self.is_crowded = self.has_short_key = False
         for number, (key, value, is_required) in enumerate(node.properties):
             self.required |= is_required << number
             if isinstance(key, str):
@@ -77,7 +84,7 @@ class ObjectShape:
             ends = [end for key in self.keys if (end := start.after(key))]
             self.is_crowded |= any(end.endings() < PLENTY for end in ends)
             room -= sum(end.is_complete for end in ends) if room < PLENTY else 0
-        self.is_crowded |= not self._vocabulary.enclosed.isdisjoint(map(str.encode, self.keys))
+        self.has_short_key = not self._vocabulary.enclosed.isdisjoint(map(str.encode, self.keys))
         if room:
             self.regions.append(Region(number, start, room))
             self.writable |= 1 << number
@@ -103,7 +110,7 @@ class ObjectShape:
 
 @dataclass(slots=True, unsafe_hash=True)
 class Members(Rule):
-    """Between members. Counts stop growing where no bound depends on them, so more states are equal."""
+    """Between members. A count stops where no bound depends on it, so more states are equal."""
 
     shape: ObjectShape
     # The properties that can't come again, as bits.
@@ -119,7 +126,8 @@ class Members(Rule):
         if not shape.regions:
             return 0
         is_crowded = shape.is_crowded or self.others + 2 >= shape.least_room
-        return (self.others and OTHER_KEYS) | (is_crowded and CROWDED)
+        is_short = shape.has_short_key and SHORT_KEY
+        return (self.others and OTHER_KEYS) | (is_crowded and CROWDED) | is_short
 
     @override
     def ways(self) -> Iterator[States]:
@@ -189,8 +197,8 @@ class Key(Rule):
 
     @override
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:
-        if self.members.shape.regions and self.members.flags & CROWDED:
-            allowed.append(MAY_REPEAT_KEY)
+        if flags := self.members.flags & (CROWDED | SHORT_KEY):
+            allowed.append(ANY_MAY_BE_VETOED if flags & CROWDED else FEW_MAY_BE_VETOED)
         return Rule.scan(self, group, allowed)
 
 

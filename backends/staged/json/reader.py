@@ -71,6 +71,7 @@ class Reader:
         "deepest",
         "escape",
         "graph",
+        "has_short_key",
         "is_crowded",
         "is_exposed",
         "is_tight",
@@ -108,6 +109,8 @@ class Reader:
         # whether a single token could get stuck from outside; and whether the current item has
         # written a roomy scalar that is not novel.
         self.is_tight = self.is_crowded = self.is_exposed = False
+        # Whether one token can spell some earlier key with both its quotes.
+        self.has_short_key = False
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))
@@ -117,6 +120,7 @@ class Reader:
         twin.taken, twin.deepest, twin.novel_to = self.taken, self.deepest, self.novel_to
         twin.roomy_to, twin.is_tight = self.roomy_to, self.is_tight
         twin.is_crowded, twin.is_exposed = self.is_crowded, self.is_exposed
+        twin.has_short_key = self.has_short_key
         return twin
 
     @property
@@ -202,7 +206,7 @@ class Reader:
         elif byte in b"]}":
             assert level.parent
             self.level = level.parent
-            return self._end_value(hash((byte, level.digest)))
+            return self._end_value(_mixed(byte, level.digest))
         elif byte not in b": \t\r\n":
             self._begin(Mode.BARE)
             self._write(BYTES[byte])
@@ -290,9 +294,8 @@ class Reader:
             seen = tries.with_word(seen, key)
             is_tight = len(declaring) < len(ends) and self.trail and not self._is_roomy()
             self.is_tight |= bool(is_tight)
-            self.is_crowded |= key in vocabulary.enclosed or bool(
-                is_tight and key[0] in vocabulary.after_comma
-            )
+            self.is_crowded |= bool(is_tight and key[0] in vocabulary.after_comma)
+            self.has_short_key |= key in vocabulary.enclosed
         self.level = Level(*level[:6], seen, hash(key), level.digest)
         return True
 
@@ -315,14 +318,33 @@ class Reader:
         self.roomy_to = min(self.roomy_to, level.depth - 1)
         # A sum is the same in any order of the members.
         whole = (
-            level.digest + hash((level.key, digest))
+            level.digest + _mixed(level.key, digest)
             if level.is_object
-            else hash((level.digest, digest))
+            else _mixed(level.digest, digest)
         )
         self.level = Level(*level[:6], seen, level.key, whole)
         return True
 
     # The walk's readings
+
+    def barred_from_ending(self) -> Position:
+        """The walk's position, in which a key that is taken needs at least one more character."""
+        if self.escape or not any(tries.has(trie, b"") for trie in self.taken):
+            return self.position
+        graph, key, readings = self.graph, self._text(), []
+        is_seen = tries.has(self.level.seen, key)
+        for reading in self.position.readings:
+            if not isinstance(text := reading.state, Text):
+                readings.append(reading)
+                continue
+            longer = text.leaf.at(text.place, max(text.least, 1), text.most)
+            for frame in reading.then.readings:
+                end = frame.state
+                is_taken = isinstance(end, OtherKeyEnd) and (
+                    is_seen or tries.has(end.members.shape.declared_keys, key)
+                )
+                readings.append(graph.stack((longer if is_taken else text,), frame))
+        return graph.either(readings) or self.position
 
     def _frames(self) -> Iterator[Position]:
         """Each reading, without the text of a key or number that is on top of it."""
@@ -339,6 +361,11 @@ class Reader:
             for frame in reading.then.readings if above else (reading,):
                 kept += [] if is_dropped(frame.state) else [graph.stack(above, frame)]
         return self._move(graph.either(kept))
+
+
+def _mixed(first: int, second: int) -> int:
+    """A tuple's hash is so nearly linear that sums of them collide. That of bytes is SipHash."""
+    return hash(b"%x %x" % (first, second))
 
 
 def _forbids_repeats(state: State) -> bool:

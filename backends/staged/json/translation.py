@@ -84,7 +84,7 @@ class Scope:
         self._rules = dict(unit.rules)
 
     def value(self, node: ir.Node) -> Value:
-        """Equal nodes share one state, in whichever schema. A reference's name is its schema's own."""
+        """Equal nodes share one state, in whichever schema. No two schemas share a reference."""
         json = self.json
         return json.values.get(node) or json.vocabulary.memory.keep(
             json.values, node, Value(node, self), 2000

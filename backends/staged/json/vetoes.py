@@ -14,15 +14,17 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ..positions import NO_MOVES, Graph, Mask, Position
-from ..states import BEFORE_KEY, CROWDED, PRIVATE, WATCHED
-from ..vocabulary import Part
+from ..states import ANY_MAY_BE_VETOED, BEFORE_KEY, CROWDED, PRIVATE, SHORT_KEY, WATCHED
+from ..vocabulary import Part, unescaped
 from . import tries
-from .arrays import MAY_REPEAT_ITEM
-from .objects import MAY_REPEAT_KEY
 from .reader import BACKSLASH, BYTES, DELIMITERS, IN_TEXT, QUOTE, Mode, Reader
+from .tries import Trie
 
 _CLOSERS_FIRST = b'"]},'
 _TWO_KEYS = re.compile(rb':.*,\s*".*"', re.DOTALL)
+_UP_TO_QUOTE = re.compile(rb'((?:[^"\\]|\\.)+)"', re.DOTALL)
+_NO_BYTES = frozenset[int]()
+_ENCLOSES = re.compile(rb'".*"|\[.*,', re.DOTALL)
 _BLANKS = b" \t\r\n"
 _VALUE_AFTER_COMMA = re.compile(rb'(?=,\s*("[^"]*"|\[\]|\{\}|true|false|null|[-\d.]+(?=[,\]\s])))')
 
@@ -59,6 +61,20 @@ class Vetoes:
         texts = [(token, vocabulary.tokens[token]) for token in vocabulary.with_comma]
         self._twin_keys = [token for token, text in texts if _TWO_KEYS.search(text)]
         self._twin_items = self._twin_keys + [token for token, text in texts if _has_twins(text)]
+        # Tokens that may both begin and finish a key or an item.
+        closing = vocabulary.closing.under(b"")
+        self._enclosing = [t for t in closing if _ENCLOSES.search(vocabulary.tokens[t])]
+        # The tokens that end a string, by the text that they add, and the next bytes of such texts.
+        self._endings: dict[bytes, list[int]] = {}
+        self._before_quote: dict[bytes, frozenset[int]] = {}
+        for token in closing:
+            if found := _UP_TO_QUOTE.match(vocabulary.tokens[token]):
+                text = unescaped(found[1])
+                self._endings.setdefault(text, []).append(token)
+                for end, byte in enumerate(text):
+                    self._before_quote[text[:end]] = self._before_quote.get(
+                        text[:end], _NO_BYTES
+                    ) | {byte}
 
     def advance(self, position: Position, text: bytes, token: int | None) -> Position | None:
         """The position after a token, or after text that was written before the turn."""
@@ -76,36 +92,39 @@ class Vetoes:
         return Watched(reader) if self._can_finish(reader) else None
 
     def mask(self, position: Position) -> Mask:
+        """Work out a position's mask, and remember it there."""
         graph, tokens = self.graph, self.vocabulary.tokens
         if type(position) is Watched:
             reader = position.reader
-            mask = reader.position.mask or self.mask(reader.position)
-            suspects, vetoed = self._suspects(reader, mask)
+            unvetoed = reader.position if self._is_tight(reader) else reader.barred_from_ending()
+            mask = unvetoed.mask or self.mask(unvetoed)
+            suspects, vetoed = self._suspects(reader)
         else:
             allowed = graph.scan(position, self.vocabulary.whole)
-            mask = graph.mask_of(allowed)
-            if position.flags & WATCHED or all(allowed):
-                position.mask = None if position.flags & PRIVATE else mask
-                return mask
+            mask, suspects, vetoed = graph.mask_of(allowed), [], []
             # A token may lead from here to a place with vetoes, and be vetoed there.
-            suspects, vetoed = _listed(allowed), []
-            if MAY_REPEAT_KEY not in allowed:
-                has_array = MAY_REPEAT_ITEM in allowed
-                suspects = [t for t in suspects if has_array and re.search(rb"\[.*,", tokens[t])]
-        vetoed += [t for t in suspects if mask.has(t) and not self.advance(position, tokens[t], t)]
-        position.mask = mask.without(vetoed) if vetoed else mask
-        return position.mask
+            if not (all(allowed) or position.flags & WATCHED):
+                is_any = ANY_MAY_BE_VETOED in allowed
+                suspects = _listed(allowed) if is_any else self._enclosing
+        if suspects or vetoed:
+            vetoed += [t for t in mask.among(suspects) if not self.advance(position, tokens[t], t)]
+            mask = mask.without(vetoed)
+        if not position.flags & PRIVATE:
+            position.mask = mask
+        return mask
 
     # Whether a reader is stuck
 
+    @staticmethod
+    def _is_tight(reader: Reader) -> bool:
+        return reader.is_tight or reader.is_crowded or bool(reader.position.flags & CROWDED)
+
     def _may_be_stuck(self, reader: Reader) -> bool:
         """Text that has a roomy scalar ahead of it is never stuck, and that covers most text."""
-        flags = reader.position.flags
-        is_tight = reader.is_tight or flags & CROWDED
+        flags, is_tight = reader.position.flags, self._is_tight(reader)
         if is_tight and (reader.taken or (flags & BEFORE_KEY and flags & WATCHED)):
             return True
-        is_due = is_tight or reader.is_exposed
-        return bool(is_due) and reader.may_repeat_item
+        return (is_tight or reader.is_exposed) and reader.may_repeat_item
 
     def _can_finish(self, start: Reader) -> bool:
         if not self._may_be_stuck(start):
@@ -151,53 +170,74 @@ class Vetoes:
         return _listed(self.graph.scan(reader.position, self.vocabulary.single_bytes))
 
     @staticmethod
-    def _guides(reader: Reader) -> set[int]:
-        """The bytes after which the text may still become an earlier key or scalar."""
+    def _ways(reader: Reader) -> tuple[Trie, ...]:
+        """The rests of the earlier keys and scalars that the text may still become."""
         known = reader.scalars if reader.mode is Mode.BEFORE_VALUE else reader.known
-        ways = (*reader.taken, known) if known and reader.may_repeat_item else reader.taken
-        return {byte for trie in ways for byte in tries.next_bytes(trie)} - {tries.END}
+        return (*reader.taken, known) if known and reader.may_repeat_item else reader.taken
+
+    def _guides(self, reader: Reader) -> set[int]:
+        return {byte for trie in self._ways(reader) for byte in tries.next_bytes(trie)} - {
+            tries.END
+        }
 
     # Which tokens are vetoed
 
-    def _suspects(self, start: Reader, mask: Mask) -> tuple[list[int], list[int]]:
+    def _suspects(self, start: Reader) -> tuple[list[int], list[int]]:
         """The tokens that have to be tried, and those that are known to be vetoed."""
-        vocabulary = self.vocabulary
+        vocabulary, is_tight = self.vocabulary, self._is_tight(start)
+        if start.mode is Mode.OUTSIDE:
+            scanned = self.graph.scan(start.position, vocabulary.whole)
+            is_any = is_tight or ANY_MAY_BE_VETOED in scanned
+            return _listed(scanned) if is_any else [] if all(scanned) else self._enclosing, []
         twins = self._twin_items if start.level.is_compared else self._twin_keys
         suspects = [] if start.trail and start.trail[1] else twins.copy()
+        if start.has_short_key or start.position.flags & SHORT_KEY:
+            suspects += self._enclosing
         if start.mode is Mode.ATTRIBUTE:
-            suspects = [*vocabulary.ids.get(BYTES[self._tag_quote], ())]
-        elif start.mode is Mode.OUTSIDE:
-            is_crowded = start.is_crowded or start.position.flags & CROWDED
-            scanned = self.graph.scan(start.position, vocabulary.whole)
-            return _listed(scanned) if is_crowded or not all(scanned) else [], []
+            suspects = [*vocabulary.ids.get(BYTES[self._tag_quote], ())] if is_tight else []
+        if start.mode in IN_TEXT and not (is_tight or start.escape):
+            # Roomy text can't get stuck, so only a token that ends it can be vetoed.
+            for trie in () if start.mode is Mode.ATTRIBUTE else self._ways(start):
+                suspects += self._ending_as(trie, b"")
+            if not (start.may_repeat_item and tries.has(start.known, b"")):
+                return suspects, []
         vetoed: list[int] = []
         pending = [(start, b"")]
         while pending:
             reader, written = pending.pop()
-            is_crowded = reader.is_crowded or reader.position.flags & CROWDED
-            is_tight = is_crowded or reader.is_tight
-            if is_crowded and reader.mode in IN_TEXT and (written or reader is start):
+            is_crowded = reader.is_crowded or bool(reader.position.flags & CROWDED)
+            if is_crowded and reader.mode in (Mode.STRING, Mode.KEY):
                 # Whatever the rest of this string is, what follows it may be stuck.
-                closing = vocabulary.closing.under(written) if written else vocabulary.with_comma
-                suspects += closing if reader.mode is not Mode.ATTRIBUTE else ()
-            is_open = reader.mode in IN_TEXT and not is_tight
+                suspects += vocabulary.closing.under(written) if written else vocabulary.with_comma
+            is_open = reader.mode in IN_TEXT and not self._is_tight(reader)
             index = vocabulary.closing if is_open else vocabulary.everything
-            for byte in self._risky_bytes(reader, bool(is_crowded)):
+            for byte in self._risky_bytes(reader, is_crowded):
                 text = written + BYTES[byte]
-                if not index.has(text) or not self.graph.step(reader.position, BYTES[byte], None):
+                unvetoed = index.has(text) and self.graph.step(reader.position, BYTES[byte], None)
+                if not unvetoed:
                     continue
                 after = reader.copy()
                 if not (after.read_byte(byte) and self._can_finish(after)):
                     vetoed += vocabulary.everything.under(text)
+                elif after.position is not unvetoed:  # some readings were dropped
+                    suspects += vocabulary.everything.under(text)
                 elif after.position.flags & WATCHED and after.mode is not Mode.OUTSIDE:
                     pending.append((after, text))
         return list(dict.fromkeys(suspects)), vetoed
+
+    def _ending_as(self, trie: Trie, written: bytes) -> Iterator[int]:
+        """The tokens that write the rest of some word, which is not empty, and then a quote."""
+        for byte in self._before_quote.get(written, _NO_BYTES).intersection(tries.next_bytes(trie)):
+            longer, rests = written + BYTES[byte], tries.after(trie, BYTES[byte])
+            if rests:
+                yield from self._endings.get(longer, ()) if tries.has(rests, b"") else ()
+                yield from self._ending_as(rests, longer)
 
     def _risky_bytes(self, reader: Reader, is_crowded: bool) -> Iterable[int]:
         """The bytes after which a token may still be vetoed."""
         mode = reader.mode
         if mode in IN_TEXT:
-            if not (reader.taken or (reader.known and reader.may_repeat_item)):
+            if not self._ways(reader):
                 return ()
             if reader.escape:
                 return self._next_bytes(reader)

@@ -91,7 +91,9 @@ class Alphabet:
         self.divide(is_plain, ~is_plain)
         begins_marker = vocabulary.count(bytes(marker[0] for marker in self.markers)) > 0
         # Every number of characters that a token can write. An escape is shorter than its bytes.
-        others = range(int(vocabulary.widths[vocabulary.count(bytes(special)) > 0].max(initial=0)) + 1)
+        others = range(
+            int(vocabulary.widths[vocabulary.count(bytes(special)) > 0].max(initial=0)) + 1
+        )
         self.widths = sorted({*vocabulary.distinct_widths, *others})
         # True for each token that changes nothing in free text.
         self.neutral = (is_plain & ~begins_marker).tobytes()

@@ -148,7 +148,7 @@ class Leaves:
             free = self._lasting[ir.ANY_TEXT, self.raw].start
             found = CustomGrammar(unit, self.engines, self.context, free, self.losses).start
             self.vocabulary.memory.keep(self._known, unit, found, _LEAF_BYTES)
-        return found  # type: ignore[no-any-return]
+        return found
 
 
 def _classes(language: ir.Node) -> list[charset.Charset]:

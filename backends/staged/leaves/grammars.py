@@ -22,7 +22,7 @@ from .text import Text
 logger = logging.getLogger("xtml_grammar.staged")
 
 GIVEN_UP = Loss("type", "the engine gave up on it, so any text passes", ADMITS, "engine_gave_up")
-# An engine's own memory can't be seen from here. These are upper estimates, measured on K3's vocabulary.
+# An engine's own memory can't be seen from here. These are estimates for K3's vocabulary.
 _COMPILED_BYTES, _MASK_BYTES = 300_000, 10_000
 
 

@@ -44,7 +44,7 @@ class Place:
         self.row: list[Place | None] = []
 
     def follow(self, text: bytes) -> tuple[Place, int, int]:
-        """The last place that `text` reaches, the bytes read, and the characters that they begin."""
+        """The last place that `text` reaches, the bytes read, and the characters begun."""
         place, taken, width = self, 0, 0
         for byte in text:
             after = (place.row or place.places.row_of(place))[byte]

@@ -116,7 +116,9 @@ class Leaf:
         vocabulary, (least, most) = self.vocabulary, bounds
         ids, ends, taken, widths = self._other_outcomes(place)
         is_inside = taken == vocabulary.lengths[ids]
-        leaves = ~is_inside & self.alphabet.sequel_starts[vocabulary.offsets[ids] + taken - is_inside]
+        leaves = (
+            ~is_inside & self.alphabet.sequel_starts[vocabulary.offsets[ids] + taken - is_inside]
+        )
         leaves &= self._places.accepting(ends) & (widths >= least)
         leaves &= most is None or widths <= most
         left = vocabulary.group_at(ids[leaves], taken[leaves], _can_end(place, 0, bounds))
