@@ -12,10 +12,12 @@ from tests.data import DATA, ROOT
 
 SECTIONS = {
     "masks": ("first_mask", "scale"),
+    "steady": ("steady",),
     "values": ("values",),
+    "bounded": ("bounded",),
     "stages": ("stalls", "memory", "on_outlines"),
     "accuracy": ("calls", "answers", "slowest"),
-    "operations": ("agent_loop", "start_up", "limits", "engines"),
+    "operations": ("agent_loop", "start_up", "limits", "engines", "logs"),
     "serving": ("serving",),
     "text": ("streaming", "offline", "rendering"),
 }

@@ -112,6 +112,8 @@ def measure(name: str) -> list[str]:
     jobs = [(request, ids(written, tokenizer)) for request, written in CASES[name]()]
     resource.setrlimit(resource.RLIMIT_AS, (resident_bytes(0) + _MOST_GROWTH,) * 2)
     gc.collect()
+    # A full collection visits all of the host's objects, torch's too, whoever happens to set it off.
+    gc.freeze()
     before, starts, steps = resident_bytes(), [], []
     for request, tokens in jobs:
         began = time.perf_counter()

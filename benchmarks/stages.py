@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import random
-import resource
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median, quantiles
 from typing import Any
 
+from benchmarks.bounded import resident_bytes
 from benchmarks.grammars import calling, label
 from benchmarks.harness import Table, fresh
 from benchmarks.timing import Job, starter, time_jobs, time_turn, warm_up
@@ -18,9 +17,6 @@ from xtml_grammar import compile_request, parse, validate
 from xtml_grammar.backends import staged
 from xtml_grammar.backends.sampling import Sampler
 
-_PAUSE = 0.01
-# The runs mostly sleep, so a few can share the machine.
-_AT_ONCE = 4
 _REASONING_TOKENS = 200_000
 _SCRIPTS = {
     "English": "Two of the 12 tests under `tests/` fail, so I should read their logs first. ",
@@ -52,10 +48,9 @@ def stalls() -> list[Table]:
 
     def worst_step(job: Job) -> float:
         warm_up(begin)
-        return max(time_turn(begin, job, _PAUSE).steps)
+        return max(time_turn(begin, job).steps)
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        worst = list(filter(None, pool.map(partial(fresh, worst_step), jobs)))
+    worst = list(filter(None, (fresh(worst_step, job) for job in jobs)))
     peer = median(timing.first for timing in time_jobs("vllm", jobs[::12]) if timing)
     figures = (median(worst), quantiles(worst, n=100)[-1], max(worst), peer)
     header = ["worst step of a call, ms", "median", "99th percentile", "slowest"]
@@ -68,20 +63,15 @@ def memory() -> list[Table]:
         matcher = starter(name)(chat())
         tokens = k3_tokenizer().encode(sentence)
         tokens *= _REASONING_TOKENS // len(tokens)
-        before = _resident_bytes()
+        before = resident_bytes()
         assert all(map(matcher.accept_token, tokens))
-        return f"{(_resident_bytes() - before) / 1e6:.1f}"
+        return f"{(resident_bytes() - before) / 1e6:.1f}"
 
     table: Table = [[f"growth over {_REASONING_TOKENS:,} tokens of reasoning, MB", *_SCRIPTS]]
     for name in ("staged", "whole"):
         cells = (fresh(partial(growth, name), sentence) for sentence in _SCRIPTS.values())
         table.append([label(name), *cells])
     return [table]
-
-
-def _resident_bytes() -> int:
-    with open("/proc/self/statm") as pages:
-        return int(pages.read().split()[1]) * resource.getpagesize()
 
 
 def on_outlines() -> list[Table]:

@@ -37,13 +37,14 @@ def starter(name: str) -> Callable[[dict[str, Any]], Any]:
     """From a request to a matcher with the methods of xgrammar's.
 
     A name is "staged", "llguidance" or a grammar's. After a comma, it names the staged matcher's
-    engine, or says "dynamic" for xgrammar's dynamic compilation.
+    engine, says "open" for its undeclared keys, or says "dynamic" for xgrammar's dynamic compilation.
     """
     kind, _, variant = name.partition(", ")
     if kind == "staged":
         from xtml_grammar.backends import staged
 
-        return partial(staged.matcher, tokenizer=k3_tokenizer(), engine=variant or None)
+        options = {"undeclared_keys": "allow"} if variant == "open" else {"engine": variant or None}
+        return partial(staged.matcher, tokenizer=k3_tokenizer(), **options)
     if kind == "llguidance":
         return _NativeJson
     build, compiler = builder(kind), new_compiler(dynamic=bool(variant))
@@ -75,8 +76,7 @@ class _NativeJson:
         self._matcher.unsafe_compute_mask_ptr(bitmask.data_ptr(), 4 * bitmask.numel())
 
 
-def time_turn(begin: Callable[[Any], Any], job: Job, pause: float = 0) -> Timing:
-    """`pause` stands for the model's time between two steps."""
+def time_turn(begin: Callable[[Any], Any], job: Job) -> Timing:
     request, tokens = job
     mask = xgrammar.allocate_token_bitmask(1, k3_tokenizer().vocab_size)
     busy, began = time.process_time(), time.perf_counter()
@@ -84,8 +84,6 @@ def time_turn(begin: Callable[[Any], Any], job: Job, pause: float = 0) -> Timing
     matcher.fill_next_token_bitmask(mask)
     first, marks = time.perf_counter() - began, []
     for token in tokens:
-        if pause:
-            time.sleep(pause)
         marks.append(time.perf_counter())
         matcher.fill_next_token_bitmask(mask)
         is_accepted = matcher.accept_token(token)

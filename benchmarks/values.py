@@ -76,7 +76,14 @@ def values() -> list[Table]:
             jobs.append((request, ids(output, tokenizer)))
         first = len(ids(output[: output.index(written)], tokenizer))
         spans.append(slice(first, first + len(tokenizer.encode(written))))
-    engines = ("staged, llguidance", "staged, xgrammar", "whole", "sglang", "xgrammar")
+    engines = (
+        "staged, llguidance",
+        "staged, xgrammar",
+        "staged, outlines",
+        "whole",
+        "sglang",
+        "xgrammar",
+    )
     table: Table = [["whole request in ms; then µs a token, mean / worst", *map(label, engines)]]
     runs = [time_jobs(engine, jobs) for engine in engines]
     for row, (kind, span) in enumerate(zip(_VALUES, spans, strict=True)):

@@ -9,11 +9,11 @@ from xtml_grammar.errors import SetupError, brief
 from xtml_grammar.relaxation import Relaxation
 
 from .bitmasks import Rows
-from .leaves.text import Text
+from .leaves.text import InText
 from .positions import ENDED, NO_MOVES, Mask, Position
 from .program import Program
 from .states import BUDGETED, HOLE, PRIVATE
-from .tags import Budget
+from .tags import ThinkingBudget
 from .tools import Tools
 
 _MOST_FORCED = 4096
@@ -188,8 +188,11 @@ class BudgetedMatcher(StagedMatcher):
             self._began = self._began if was_reasoning else self._length
             for reading in position.readings:
                 text, budget = reading.state, reading.then.state
-                is_due = isinstance(budget, Budget) and self._length - self._began >= budget.tokens
-                if is_due and isinstance(text, Text):
+                is_due = (
+                    isinstance(budget, ThinkingBudget)
+                    and self._length - self._began >= budget.tokens
+                )
+                if is_due and isinstance(text, InText):
                     # With room for no further character, it can still finish the one it is in.
                     ending = text.leaf.at(text.place, 0, 0)
                     self._position = self._program.graph.stack((ending,), reading.then.then)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from .memory import ENTRY_BYTES
-from .states import PRIVATE, Run, State, States
+from .states import PRIVATE, Run, States, WalkState
 from .vocabulary import Group, Part, Vocabulary
 
 # Up to this many ids, setting their bits in each row is cheaper than a bitmask of their own.
@@ -58,7 +58,7 @@ class Mask(NamedTuple):
 class Position:
     __slots__ = ("flags", "mask", "moves", "options", "state", "stays", "then")
 
-    def __init__(self, state: State, then: Position, flags: int) -> None:
+    def __init__(self, state: WalkState, then: Position, flags: int) -> None:
         self.state = state
         self.then = then
         self.flags = flags
@@ -73,7 +73,7 @@ class Position:
         return self.options or (self,)
 
 
-_NO_STATE = State()
+_NO_STATE = WalkState()
 # The empty stack, after the stop token.
 ENDED = Position(_NO_STATE, None, PRIVATE)  # type: ignore[arg-type]
 
@@ -118,7 +118,7 @@ class Graph:
         """Readings with the same state on top share it, or nested unions would multiply them."""
         if len(positions) < 2:
             return positions[0] if positions else None
-        below: dict[State, list[Position]] = {}
+        below: dict[WalkState, list[Position]] = {}
         for position in positions:
             for reading in position.readings:
                 if reading is ENDED:

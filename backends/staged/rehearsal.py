@@ -9,10 +9,11 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from xtml_grammar import ir
+from xtml_grammar import charset, ir
 from xtml_grammar.compiler.schemas import compile_schema, settings_of
 from xtml_grammar.format.lexemes import format_language
 from xtml_grammar.options import DEFAULT_OPTIONS
+from xtml_grammar.regular import classes
 
 from .json.translation import Scope
 from .positions import ENDED, Position
@@ -31,6 +32,9 @@ _SCALARS = {"string": "é\n<字\x01", "integer": -1234567890123, "number": -12.3
 
 def rehearse(program: Program) -> None:
     leaves, tags = program.tags.leaves, program.tags
+    # The first pattern with a Unicode property, or that ignores case, builds a table of characters.
+    classes.unicode_property("L")
+    classes.in_any_case(charset.LOWER, False)
     for room in leaves.json.widths:
         string = ir.JsonString(ir.ANY_TEXT, 0, room)
         leaves.text(string, leaves.raw).scan(program.vocabulary.whole, [])

@@ -6,9 +6,9 @@ The walk is a stack of states, and the top one reads next. There are two kinds:
 
 - A terminal reads text or ids. `Run` is a row of ids, `Word` is one of some keys, names or
   constants, and the leaves are strings, numbers and JSON's punctuation.
-- A `Rule` reads nothing itself. It lists its ways: the states that may stand in its place.
+- A `Nonterminal` reads nothing itself. It lists its ways: the states that may stand in its place.
 
-The rules of JSON carry the counters that a grammar lacks. With `a` required and `b` optional:
+JSON's nonterminals carry the counters that a grammar lacks. With `a` required and `b` optional:
 
     value             ->  "{"  Members(none)
     Members(none)     ->  Key(none)
@@ -17,12 +17,12 @@ The rules of JSON carry the counters that a grammar lacks. With `a` required and
     Members(b)        ->  "," Key(b)
 
 A state answers two questions. `read` moves past one token, and `scan` judges a group of tokens at
-once, for a mask. A rule answers both from its ways, so the two can't disagree.
+once, for a mask. A nonterminal answers both from its ways, so the two can't disagree.
 
 Invariants:
 - A state never changes, and knows nothing of the stack below it.
 - Every state can finish, so no token leads to a dead end. Only a veto needs to look ahead.
-- A rule's ways are worked out when a token reaches it, and never before.
+- A nonterminal's ways are worked out when a token reaches it, and never before.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from typing import override
 
 from .vocabulary import Group, Part, united
 
-type States = tuple[State, ...]
+type States = tuple[WalkState, ...]
 # What replaces a state, and the part of the token that is still to be read.
 type Step = tuple[States, bytes]
 
@@ -56,7 +56,7 @@ ANY_MAY_BE_VETOED: Part = b""
 FEW_MAY_BE_VETOED: Part = ()
 
 
-class State:
+class WalkState:
     __slots__ = ()
 
     flags = 0
@@ -75,7 +75,7 @@ class State:
         return None
 
 
-class Rule(State):
+class Nonterminal(WalkState):
     __slots__ = ()
 
     def ways(self) -> Iterable[States]:
@@ -103,7 +103,7 @@ def scan_all(states: States, group: Group, allowed: list[Part]) -> Group | None:
     return group
 
 
-class Run(State):
+class Run(WalkState):
     """Exactly these ids. A tag has one tokenization, so it is never read as text."""
 
     __slots__ = ("after", "allowed", "tokens")
@@ -123,9 +123,9 @@ class Run(State):
             allowed.append(self.allowed)
 
 
-def series(*states: State) -> States:
+def series(*states: WalkState) -> States:
     """The same states, with neighbouring runs joined."""
-    joined: list[State] = []
+    joined: list[WalkState] = []
     for state in states:
         if joined and isinstance(state, Run) and isinstance(last := joined[-1], Run):
             joined[-1] = Run(last.tokens + state.tokens)
@@ -135,7 +135,7 @@ def series(*states: State) -> States:
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class Loop(Rule):
+class Repetition(Nonterminal):
     """`body`, from `least` to `most` times."""
 
     body: States
@@ -147,4 +147,7 @@ class Loop(Rule):
         if not self.least:
             yield ()
         if self.most != 0:
-            yield *self.body, Loop(self.body, max(self.least - 1, 0), self.most and self.most - 1)
+            yield (
+                *self.body,
+                Repetition(self.body, max(self.least - 1, 0), self.most and self.most - 1),
+            )

@@ -21,14 +21,14 @@ from .json import objects
 from .json.translation import Scope, other_key, syntaxes
 from .leaves.catalog import Leaves
 from .leaves.text import Leaf
-from .states import BUDGETED, HOLE, Loop, Rule, Run, State, States, series
+from .states import BUDGETED, HOLE, Nonterminal, Repetition, Run, States, WalkState, series
 from .words import Branch, Spelling, Word
 
 _MANY_WORDS = 1000
 
 
 @dataclass(slots=True, eq=False)
-class OneOf(Rule):
+class OneOf(Nonterminal):
     options: list[States]
 
     @override
@@ -41,7 +41,7 @@ def _one_of(options: list[States]) -> States:
 
 
 @dataclass(slots=True, eq=False)
-class Budget(Rule):
+class ThinkingBudget(Nonterminal):
     """Below reasoning that the matcher cuts short after `tokens` tokens."""
 
     tokens: int
@@ -53,7 +53,7 @@ class Budget(Rule):
 
 
 @dataclass(slots=True, eq=False)
-class Hole(State):
+class Hole(WalkState):
     """Where a tool's name begins. Requests with different tools share all positions up to here."""
 
     after_name: States
@@ -95,7 +95,7 @@ class Tags:
             case ir.Choice(items):
                 return (_Later(self, items),)
             case ir.Repeat(item, least, most):
-                return (Loop(self.states(item), least, most),)
+                return (Repetition(self.states(item), least, most),)
             case ir.Rule(_, body):
                 return self.states(body)
             case ir.Lexeme():
@@ -103,19 +103,19 @@ class Tags:
             case ir.Text():
                 return (leaves.text(node, leaves.raw),)
             case ir.Budgeted(text, tokens):
-                return *self.states(text), Budget(tokens)
+                return *self.states(text), ThinkingBudget(tokens)
             case ir.Callee(after_name):
                 return (Hole(self.states(after_name)),)
             case ir.Unit(ir.JsonAnswer(value)):
                 return Scope(self.in_answers, node).value(value), *self._answer_end
         assert isinstance(node, ir.Unit)
-        return _one_of([(objects.Members(shape),) for shape in self._arguments(node)])
+        return _one_of([(objects.BetweenMembers(shape),) for shape in self._arguments(node)])
 
     def _arguments(self, unit: ir.Unit) -> list[objects.ObjectShape]:
         roots = [way.object for way in ir.options(unit.body) if isinstance(way, ir.Arguments)]
         # As in a whole grammar, a word has one tokenization unless other text may stand there.
         as_ids = len(roots) == 1 and all(type(p.key) is str for p in roots[0].properties)
-        syntax = objects.Syntax(
+        syntax = objects.ObjectSyntax(
             close=(),
             first=self._argument_start,
             separator=self._argument_start,
@@ -176,13 +176,13 @@ class Tags:
             if _is_costly(node):
                 scope.value(node).ways()
         for members in _starts(roots):
-            assert isinstance(members, objects.Members)
+            assert isinstance(members, objects.BetweenMembers)
             for number, member in enumerate(members.shape.node.properties):
                 if member.value is not ir.NOTHING:
                     members.shape.after_key(number)
 
 
-def _starts(states: States) -> list[State]:
+def _starts(states: States) -> list[WalkState]:
     return [way[0] for s in states for way in (s.options if isinstance(s, OneOf) else [(s,)])]
 
 
@@ -198,7 +198,7 @@ def _is_costly(node: ir.Node) -> bool:
 
 
 @dataclass(slots=True, eq=False)
-class _Later(Rule):
+class _Later(Nonterminal):
     """A choice in the layout. Numbered calls nest deeply, so each is translated when reached."""
 
     tags: Tags

@@ -20,7 +20,7 @@ from xtml_grammar.schema.precheck import check_limits
 from .leaves.grammars import logger
 from .positions import Position
 from .program import LARGE_SCHEMA_BYTES, Program
-from .states import PRIVATE, State, States, Step
+from .states import PRIVATE, States, Step, WalkState
 from .tags import Hole
 from .vocabulary import Group, Part
 from .words import ALL, Branch, Word
@@ -106,7 +106,7 @@ class _Callee:
 
 
 @dataclass(slots=True, eq=False)
-class _Named(State):
+class _Named(WalkState):
     """After a name. One name may begin another, so only the next token settles it."""
 
     callee: _Callee
@@ -127,7 +127,7 @@ class _Named(State):
 
 
 @dataclass(slots=True, eq=False)
-class _Failure(State):
+class _Failure(WalkState):
     """The model has named a tool that no call fits. To go on would be to write an invalid call."""
 
     field: str

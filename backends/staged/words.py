@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, override
 
 from .memory import ENTRY_BYTES
-from .states import State, States, Step, scan_all
+from .states import States, Step, WalkState, scan_all
 from .vocabulary import Group, Part, Vocabulary, united
 
 # Exactly these ids, or these bytes in any tokens.
@@ -121,7 +121,7 @@ class Branch:
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class Word(State):
+class Word(WalkState):
     """One of the `available` words of a branch. Without an owner, nothing depends on which."""
 
     branch: Branch

@@ -1,6 +1,8 @@
 """Random schemas and requests, with the keywords that make a walk hard."""
 
+from tests.data import generated_tokenizer
 from tests.turns import INTEGER, STRING, answer_format, chat, members, tool
+from xtml_grammar import RequestError, compile_request
 
 KEYS = ["a", "ab", "the", "_id", "é", 'q"&', "", ",", "x1"]
 SMALL = {"type": "integer", "minimum": 1, "maximum": 3}
@@ -61,9 +63,21 @@ def random_object(rng, depth):
     return members(keys[: rng.randrange(3)]) | {"properties": properties} | rng.choice(extras)
 
 
-def random_case(rng):
-    """A request, and options for it."""
+def random_grammar(rng, without=()):
+    """A request whose tools can all be called, its options but for some, and its whole grammar."""
+    while True:
+        request, options = _random_case(rng)
+        options = {name: value for name, value in options.items() if name not in without}
+        try:
+            grammar = compile_request(request, tokenizer=generated_tokenizer(), **options)
+        except RequestError as error:
+            assert " fit" in error.reason
+            continue
+        if all(found.code != "unsatisfiable" for found in grammar.relaxations):
+            return request, options, grammar
 
+
+def _random_case(rng):
     def parameters():
         is_union = rng.random() < 0.2
         return (

@@ -8,9 +8,8 @@ import numpy
 import pytest
 
 from tests.data import generated_tokenizer
-from tests.staged.schemas import random_case
+from tests.staged.schemas import random_grammar
 from tests.staged.walking import mask_of, start
-from xtml_grammar import RequestError, compile_request
 from xtml_grammar.backends import registry, sampling
 from xtml_grammar.backends.engine import WholeTurn
 from xtml_grammar.backends.staged.json.vetoes import Watched
@@ -66,17 +65,10 @@ class Both:
 @pytest.mark.parametrize(("engine", "target"), [("xgrammar", "ebnf"), ("llguidance", "lark")])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_masks_are_those_of_the_whole_grammar(engine, target, seed):
-    request, options = random_case(random.Random(seed))
-    # With these, an engine counts or spells differently by its own documented rules.
-    options = {k: v for k, v in options.items() if k not in ("thinking_budget", "spelled_markers")}
-    try:
-        grammar = compile_request(request, tokenizer=TOKENIZER, **options)
-    except RequestError as error:
-        assert " fit" in error.reason
-        return
+    # With these options, an engine counts or spells by its own documented rules.
+    without = ("thinking_budget", "spelled_markers")
+    request, options, grammar = random_grammar(random.Random(seed), without)
     relaxations = grammar.relaxations_for(target)
-    left_out = {found.tool for found in relaxations if found.code == "unsatisfiable"}
-    request["tools"] = [t for t in request["tools"] if t["function"]["name"] not in left_out]
     # That an undeclared key may repeat there explains nothing that a veto does not.
     relaxations = [found for found in relaxations if found.keyword != "undeclared_keys"]
     sampler = sampling.Sampler(grammar, TOKENIZER)

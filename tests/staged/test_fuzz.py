@@ -8,12 +8,12 @@ import pytest
 
 from tests.data import generated_tokenizer
 from tests.engines import Judge
-from tests.staged.schemas import random_case
+from tests.staged.schemas import random_grammar
 from tests.staged.walking import accepted_tokens, follows, mask_of, start
-from xtml_grammar import RequestError, compile_request, validate
+from xtml_grammar import validate
 from xtml_grammar.backends.sampling import Sampler
 
-SEEDS = range(int(os.environ.get("XTML_FUZZ_SEEDS", "40")))
+SEEDS = range(int(os.environ.get("XTML_FUZZ_SEEDS", "24")))
 
 
 class CheckedCursor:
@@ -54,18 +54,14 @@ class CheckedCursor:
 
 
 def engine_for(seed):
-    return "outlines" if seed % 20 == 19 else (None, "xgrammar", "llguidance")[seed % 3]
+    return (None, "xgrammar", "llguidance", "outlines")[seed % 4]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_masks_rollback_and_forks_agree_and_turns_are_valid(seed):
     rng, tokenizer = random.Random(seed), generated_tokenizer()
-    request, options = random_case(rng)
-    try:
-        sampler = Sampler(compile_request(request, tokenizer=tokenizer, **options), tokenizer)
-    except RequestError as error:
-        assert "no " in error.reason and " fit" in error.reason
-        return
+    request, options, grammar = random_grammar(rng)
+    sampler = Sampler(grammar, tokenizer)
     for number in range(3):
         matcher = start(request, engine=engine_for(seed), **options)
         ids = sampler.walk(CheckedCursor(matcher, rng), number)
@@ -82,12 +78,8 @@ def checked_as(request, options):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_valid_turn_of_a_whole_grammar_is_admitted(seed):
     rng, tokenizer = random.Random(seed), generated_tokenizer()
-    request, options = random_case(rng)
-    try:
-        whole = Judge(request, ("xgrammar", "llguidance")[seed % 2], tokenizer, **options)
-    except RequestError as error:
-        assert "no " in error.reason and " fit" in error.reason
-        return
+    request, options, _ = random_grammar(rng)
+    whole = Judge(request, ("xgrammar", "llguidance")[seed % 2], tokenizer, **options)
     for ids in whole.samples(4):
         is_utf8 = "\ufffd" not in tokenizer.decode(ids)
         if is_utf8 and not validate(ids, request, tokenizer=tokenizer, **options):

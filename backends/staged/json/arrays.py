@@ -17,7 +17,15 @@ from xtml_grammar.relaxation import ADMITS, Loss
 
 from ..leaves.automaton import PLENTY
 from ..leaves.catalog import Leaves
-from ..states import CROWDED, FEW_MAY_BE_VETOED, INNERMOST_UNIQUE, UNIQUE, Rule, State, States
+from ..states import (
+    CROWDED,
+    FEW_MAY_BE_VETOED,
+    INNERMOST_UNIQUE,
+    UNIQUE,
+    Nonterminal,
+    States,
+    WalkState,
+)
 from ..vocabulary import Group, Part
 from ..words import Branch, Word
 
@@ -29,11 +37,11 @@ _MAY_RUN_OUT = Loss("uniqueItems", "the array might run out of items", ADMITS, "
 
 
 @dataclass(frozen=True)
-class Syntax:
-    close: State
-    comma: State
-    quote: State
-    value: Callable[[ir.Node], State]
+class ArraySyntax:
+    close: WalkState
+    comma: WalkState
+    quote: WalkState
+    value: Callable[[ir.Node], WalkState]
     # An enum's strings, each with a number of its own.
     numbered: Callable[[ir.JsonEnum], Branch]
     # At least how many values a node has, up to PLENTY.
@@ -48,7 +56,7 @@ def _ways(item: ir.Node) -> list[tuple[int, ir.Node]]:
 
 
 class ArrayShape:
-    def __init__(self, node: ir.JsonArray, syntax: Syntax, leaves: Leaves) -> None:
+    def __init__(self, node: ir.JsonArray, syntax: ArraySyntax, leaves: Leaves) -> None:
         self.node = node
         self.syntax = syntax
         self.contains = node.contains
@@ -137,7 +145,7 @@ class ArrayShape:
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class Items(Rule):
+class BetweenItems(Nonterminal):
     """Between items, once `place` of them stand."""
 
     shape: ArrayShape
@@ -145,7 +153,7 @@ class Items(Rule):
     counts: _Counts
     # The constants that were used, as bits.
     used: int = 0
-    inherits = State.inherits & ~INNERMOST_UNIQUE
+    inherits = WalkState.inherits & ~INNERMOST_UNIQUE
     stage = "punctuation"
 
     @property
@@ -162,16 +170,16 @@ class Items(Rule):
         if shape.constants is None:
             for value, place, counts in shape.items(self.place, self.counts):
                 if shape.can_finish(place, counts):
-                    yield *comma, syntax.value(value), Items(shape, place, counts)
+                    yield *comma, syntax.value(value), BetweenItems(shape, place, counts)
         elif self.place != shape.node.most and (available := shape.constants.bits & ~self.used):
             yield *comma, syntax.quote, Word(shape.constants, available, self)
 
     def after(self, number: int) -> States:
         place = min(self.place + 1, self.shape.horizon)
-        return (Items(self.shape, place, (), self.used | 1 << number),)
+        return (BetweenItems(self.shape, place, (), self.used | 1 << number),)
 
     @override
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:
         if self.shape.flags and not self.place:
             allowed.append(FEW_MAY_BE_VETOED)
-        return Rule.scan(self, group, allowed)
+        return Nonterminal.scan(self, group, allowed)

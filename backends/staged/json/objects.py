@@ -14,7 +14,7 @@ from typing import NamedTuple, override
 from xtml_grammar import ir
 
 from ..leaves.automaton import PLENTY
-from ..leaves.text import Text
+from ..leaves.text import InText
 from ..states import (
     ANY_MAY_BE_VETOED,
     BEFORE_KEY,
@@ -23,7 +23,7 @@ from ..states import (
     IN_OTHER_KEY,
     OTHER_KEYS,
     SHORT_KEY,
-    Rule,
+    Nonterminal,
     States,
 )
 from ..vocabulary import Group, Part, Vocabulary
@@ -31,7 +31,7 @@ from ..words import Branch, Spelling, Word
 from . import tries
 
 
-class Syntax(NamedTuple):
+class ObjectSyntax(NamedTuple):
     """How one kind of object is written."""
 
     close: States
@@ -44,7 +44,7 @@ class Syntax(NamedTuple):
     # A key's text as the vetoes read it, and its spellings up to the value's side of the quote.
     key_text: Callable[[str], bytes]
     spellings: Callable[[str], Iterable[Spelling]]
-    other_key: Callable[[ir.JsonObject, ir.Node], Text]
+    other_key: Callable[[ir.JsonObject, ir.Node], InText]
     after_key: Callable[[ir.Node], States]
 
 
@@ -52,13 +52,13 @@ class Region(NamedTuple):
     """Undeclared keys of one language."""
 
     number: int
-    start: Text
+    start: InText
     # How many of them there are, up to PLENTY.
     room: int
 
 
 class ObjectShape:
-    def __init__(self, node: ir.JsonObject, syntax: Syntax, vocabulary: Vocabulary) -> None:
+    def __init__(self, node: ir.JsonObject, syntax: ObjectSyntax, vocabulary: Vocabulary) -> None:
         self.node = node
         self.syntax = syntax
         self._vocabulary = vocabulary
@@ -78,7 +78,7 @@ class ObjectShape:
         self.declared = self.writable & ((1 << len(self.keys)) - 1)
         self.least_room = min((region.room for region in self.regions), default=PLENTY)
 
-    def _add_region(self, number: int, start: Text) -> None:
+    def _add_region(self, number: int, start: InText) -> None:
         room = start.endings()
         if start.leaf.automaton.language is not ir.ANY_TEXT or start.most is not None:
             ends = [end for key in self.keys if (end := start.after(key))]
@@ -109,7 +109,7 @@ class ObjectShape:
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class Members(Rule):
+class BetweenMembers(Nonterminal):
     """Between members. A count stops where no bound depends on it, so more states are equal."""
 
     shape: ObjectShape
@@ -166,14 +166,14 @@ class Members(Rule):
         if number >= len(shape.keys):
             others = others + 1 if shape.least_room < PLENTY else 1
         count = min(self.count + 1, node.most or node.least or 1)
-        return *shape.after_key(number), Members(shape, used, count, others)
+        return *shape.after_key(number), BetweenMembers(shape, used, count, others)
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class Key(Rule):
+class Key(Nonterminal):
     """Before a key, which must be one of the `available` properties."""
 
-    members: Members
+    members: BetweenMembers
     available: int
     stage = "key"
 
@@ -199,14 +199,14 @@ class Key(Rule):
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:
         if flags := self.members.flags & (CROWDED | SHORT_KEY):
             allowed.append(ANY_MAY_BE_VETOED if flags & CROWDED else FEW_MAY_BE_VETOED)
-        return Rule.scan(self, group, allowed)
+        return Nonterminal.scan(self, group, allowed)
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class OtherKeyEnd(Rule):
+class OtherKeyEnd(Nonterminal):
     """Below the text of an undeclared key."""
 
-    members: Members
+    members: BetweenMembers
     number: int
     stage = "key"
 

@@ -17,11 +17,11 @@ from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from ..leaves.automaton import PLENTY
-from ..leaves.text import Text
+from ..leaves.text import InText
 from ..positions import Graph, Position
-from ..states import IN_OTHER_KEY, INNERMOST_UNIQUE, UNIQUE, State
+from ..states import IN_OTHER_KEY, INNERMOST_UNIQUE, UNIQUE, WalkState
 from . import tries
-from .arrays import Items
+from .arrays import BetweenItems
 from .objects import Key, OtherKeyEnd
 from .tries import Trie
 
@@ -262,7 +262,7 @@ class Reader:
 
     def _is_roomy(self) -> bool:
         tops = (reading.state for reading in self.position.readings)
-        return any(isinstance(top, Text) and top.endings() >= PLENTY for top in tops)
+        return any(isinstance(top, InText) and top.endings() >= PLENTY for top in tops)
 
     def _note(self, word: bytes) -> bool:
         """Add a word to the scalars, and say if it is novel."""
@@ -334,7 +334,7 @@ class Reader:
         graph, key, readings = self.graph, self._text(), []
         is_seen = tries.has(self.level.seen, key)
         for reading in self.position.readings:
-            if not isinstance(text := reading.state, Text):
+            if not isinstance(text := reading.state, InText):
                 readings.append(reading)
                 continue
             longer = text.leaf.at(text.place, max(text.least, 1), text.most)
@@ -349,15 +349,15 @@ class Reader:
     def _frames(self) -> Iterator[Position]:
         """Each reading, without the text of a key or number that is on top of it."""
         for reading in self.position.readings:
-            yield from reading.then.readings if isinstance(reading.state, Text) else (reading,)
+            yield from reading.then.readings if isinstance(reading.state, InText) else (reading,)
 
-    def _states[Kind: State](self, kind: type[Kind]) -> list[Kind]:
+    def _states[Kind: WalkState](self, kind: type[Kind]) -> list[Kind]:
         return [frame.state for frame in self._frames() if isinstance(frame.state, kind)]
 
-    def _drop(self, is_dropped: Callable[[State], bool]) -> bool:
+    def _drop(self, is_dropped: Callable[[WalkState], bool]) -> bool:
         graph, kept = self.graph, []
         for reading in self.position.readings:
-            above = (reading.state,) if isinstance(reading.state, Text) else ()
+            above = (reading.state,) if isinstance(reading.state, InText) else ()
             for frame in reading.then.readings if above else (reading,):
                 kept += [] if is_dropped(frame.state) else [graph.stack(above, frame)]
         return self._move(graph.either(kept))
@@ -368,8 +368,8 @@ def _mixed(first: int, second: int) -> int:
     return hash(b"%x %x" % (first, second))
 
 
-def _forbids_repeats(state: State) -> bool:
-    return isinstance(state, Items) and bool(state.shape.flags)
+def _forbids_repeats(state: WalkState) -> bool:
+    return isinstance(state, BetweenItems) and bool(state.shape.flags)
 
 
 def _number(written: bytes) -> bytes:

@@ -18,8 +18,8 @@ from xtml_grammar.relaxation import Loss
 from ..leaves.alphabets import Alphabet
 from ..leaves.automaton import PLENTY
 from ..leaves.catalog import Leaves
-from ..leaves.text import Text
-from ..states import Rule, States
+from ..leaves.text import InText
+from ..states import Nonterminal, States
 from ..vocabulary import Group, Part
 from ..words import Branch, Spelling, Word
 from . import arrays, objects
@@ -64,7 +64,7 @@ def syntaxes(leaves: Leaves) -> tuple[Json, Json, States]:
     return Json(leaves, ONE_LINE), Json(leaves, INDENTED), (leaves.mark(breaks),)
 
 
-def other_key(leaves: Leaves, alphabet: Alphabet, node: ir.JsonObject, language: ir.Node) -> Text:
+def other_key(leaves: Leaves, alphabet: Alphabet, node: ir.JsonObject, language: ir.Node) -> InText:
     """The start of an undeclared key. What is lost of its language is listed at the object."""
     string, losses = ir.JsonString(language, 0, None), list[Loss]()
     if language is not ir.ANY_TEXT:
@@ -97,10 +97,10 @@ class Scope:
                 yield leaves.opening_quote, leaves.text(node, leaves.json), leaves.closing_quote
             case ir.JsonObject():
                 shape = objects.ObjectShape(node, self._object_syntax, vocabulary)
-                yield json.open_object, objects.Members(shape)
+                yield json.open_object, objects.BetweenMembers(shape)
             case ir.JsonArray():
                 array = arrays.ArrayShape(node, self._array_syntax, leaves)
-                yield json.open_array, arrays.Items(array, 0, (0,) * len(array.contains))
+                yield json.open_array, arrays.BetweenItems(array, 0, (0,) * len(array.contains))
             case ir.JsonNumber():
                 yield (leaves.number(node),)
             case ir.JsonEnum(texts):
@@ -116,9 +116,9 @@ class Scope:
                 yield (Scope(json, node).value(body),)
 
     @cached_property
-    def _object_syntax(self) -> objects.Syntax:
+    def _object_syntax(self) -> objects.ObjectSyntax:
         json = self.json
-        return objects.Syntax(
+        return objects.ObjectSyntax(
             close=(json.close_object,),
             first=(),
             separator=(json.comma,),
@@ -131,10 +131,10 @@ class Scope:
         )
 
     @cached_property
-    def _array_syntax(self) -> arrays.Syntax:
+    def _array_syntax(self) -> arrays.ArraySyntax:
         json = self.json
         marks = json.close_array, json.comma, json.leaves.opening_quote
-        return arrays.Syntax(*marks, self.value, self._numbered, self.variety)
+        return arrays.ArraySyntax(*marks, self.value, self._numbered, self.variety)
 
     def _numbered(self, enum: ir.JsonEnum) -> Branch:
         texts = enumerate(dict.fromkeys(enum.values))
@@ -200,7 +200,7 @@ def _numbers_in(shape: ir.NumberShape) -> float:
     return float(min(steps[0] - steps[1] + 1 - shape.low_open - shape.high_open, PLENTY))
 
 
-class Value(Rule):
+class Value(Nonterminal):
     """Before a value. What it makes of a group of tokens is the same wherever it stands."""
 
     __slots__ = ("_node", "_scans", "_scope", "_ways")
@@ -223,7 +223,7 @@ class Value(Rule):
         found = self._scans.get(group)
         if found is None:
             parts: list[Part] = []
-            left = Rule.scan(self, group, parts)
+            left = Nonterminal.scan(self, group, parts)
             found = group.vocabulary.memory.keep(
                 self._scans, group, ([*dict.fromkeys(parts)], left)
             )

@@ -79,7 +79,6 @@ class Alphabet:
         after the text. Without one, the text ends only between tokens."""
         self.vocabulary = vocabulary
         self.markers = frozenset(marker.encode() for marker in markers)
-        self.marker_starts = {word[:end] for word in self.markers for end in range(1, len(word))}
         self.is_sequel = re.compile(sequel).match if sequel is not None else None
         raw = (n._replace(characters=charset.subtract(n.characters, unwritten)) for n in _UTF8)
         self.notations = (*raw, *escapes)

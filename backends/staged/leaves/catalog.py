@@ -17,16 +17,18 @@ from xtml_grammar.regular.measure import measure
 from xtml_grammar.relaxation import ADMITS, Loss
 
 from ...engine import Engine
-from ..states import State
+from ..states import WalkState
 from ..vocabulary import Vocabulary
 from . import alphabets
 from .alphabets import Alphabet
 from .grammars import CustomGrammar, EngineMasks
-from .text import Leaf, Text
+from .text import InText, Leaf
 
 _LARGE_PATTERN = Loss("pattern", "needs too large an automaton", ADMITS, "too_many_states")
 _LONG_MINIMUM = Loss("minLength", "is too large beside the pattern", ADMITS, "too_many_states")
 _FREE = (ir.ANY_TEXT, SOME_TEXT.language, BLANK_TEXT.language)
+# A step may have to build a leaf's automaton, so it gets less work than a whole grammar's does.
+_AUTOMATON_STEPS = 40_000
 _LEAF_BYTES = 20_000
 # An expression with up to this many positions is followed without building its whole automaton.
 _SMALL_EXPRESSION = 1000
@@ -74,11 +76,11 @@ class Leaves:
         if losses:
             self.losses[node] = tuple(dict.fromkeys((*self.losses.get(node, ()), *losses)))
 
-    def mark(self, language: ir.Node, stage: str = "punctuation") -> Text:
+    def mark(self, language: ir.Node, stage: str = "punctuation") -> InText:
         """A fixed piece of JSON, such as a comma with its gap."""
         return Leaf(language, self._between_values, stage).start
 
-    def number(self, node: ir.JsonNumber) -> Text:
+    def number(self, node: ir.JsonNumber) -> InText:
         found = self._plain_numbers.get(node) or self._known.get(node)
         if found is None:
             found = self._on_engine(self._spellings(node), self._between_values).start
@@ -90,14 +92,18 @@ class Leaves:
         self.lose(node, *losses)
         return language
 
-    def text(self, string: ir.JsonString | ir.Text, alphabet: Alphabet) -> Text:
+    def text(self, string: ir.JsonString | ir.Text, alphabet: Alphabet) -> InText:
         """The state at the start of a string. What takes too many states is relaxed."""
-        language, least, most = string.language, string.least, string.most
-        try:
-            leaf = self._leaf(language, alphabet, bool(least) or most is not None)
-        except TooComplex:
-            self.lose(string, _LARGE_PATTERN)
-            leaf = self._leaf(ir.ANY_TEXT, alphabet, True)
+        parts, least, most = ir.conjuncts(string.language), string.least, string.most
+        while True:
+            try:
+                leaf = self._leaf(
+                    ir.intersection(*parts), alphabet, bool(least) or most is not None
+                )
+                break
+            except TooComplex:
+                self.lose(string, _LARGE_PATTERN)
+                parts = parts[:-1]
         try:
             return leaf.bounded(least, most)
         except TooComplex:
@@ -118,7 +124,7 @@ class Leaves:
 
     def _followed(self, language: ir.Node, alphabet: Alphabet, is_bounded: bool) -> ir.Node:
         """The language in a form that has no dead end: as it is if it can be, else as a Machine."""
-        facts, budget = measure(language), Budget(limits.MAX_AUTOMATON_STEPS)
+        facts, budget = measure(language), Budget(_AUTOMATON_STEPS)
         if is_bounded or not facts or facts.size > _SMALL_EXPRESSION:
             language = machine_of(language, budget)
         markers = tuple(self.context.format.markers)
@@ -140,7 +146,7 @@ class Leaves:
         stage = f"value on {engines[0].name}" if engines else "value"
         return Leaf(language, alphabet, stage, masks)
 
-    def custom(self, unit: ir.Unit) -> State:
+    def custom(self, unit: ir.Unit) -> WalkState:
         if isinstance(unit.body, ir.Text):
             return self.text(unit.body, self.raw)
         found = self._known.get(unit)

@@ -15,9 +15,9 @@ from xtml_grammar.errors import XtmlError
 from xtml_grammar.relaxation import ADMITS, Loss
 
 from ...engine import Engine, EngineFailure, LeafMatcher
-from ..states import PRIVATE, State, Step
+from ..states import PRIVATE, Step, WalkState
 from ..vocabulary import Bits, Group, Part, Vocabulary
-from .text import Text
+from .text import InText
 
 logger = logging.getLogger("xtml_grammar.staged")
 
@@ -77,14 +77,14 @@ class CustomGrammar:
         unit: ir.Unit,
         engines: list[Engine],
         context: Context,
-        free: Text,
+        free: InText,
         losses: dict[ir.Node, tuple[Loss, ...]],
     ) -> None:
         """What the engine loses, now or later, is written into `losses`."""
         self.vocabulary = free.leaf.vocabulary
         self._losses = losses
         self._places = [ir.Reference(name) for name, _ in unit.rules]
-        self.start: State = free
+        self.start: WalkState = free
         for engine, artifact in sorted(
             artifacts(unit, engines, context), key=lambda found: bool(found[1].losses)
         ):
@@ -100,7 +100,7 @@ class CustomGrammar:
         self._losses.update(dict.fromkeys(self._places, (GIVEN_UP,)))
 
 
-class InGrammar(State):
+class InGrammar(WalkState):
     """After some tokens of a custom grammar. Beside it runs free text, which bars markers.
 
     An engine's matcher can only go forward, so each state passes it on to the next. After a
@@ -111,7 +111,7 @@ class InGrammar(State):
     flags = PRIVATE
 
     def __init__(
-        self, grammar: CustomGrammar, free: Text, parent: InGrammar | None, token: int
+        self, grammar: CustomGrammar, free: InText, parent: InGrammar | None, token: int
     ) -> None:
         self.grammar = grammar
         self.free = free

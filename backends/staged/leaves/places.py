@@ -30,7 +30,7 @@ _UNKNOWN = -2
 _FEW_TOKENS = 120
 
 
-class Place:
+class LeafPlace:
     __slots__ = ("accepting", "begun", "number", "places", "row", "state", "unfinished")
 
     def __init__(self, places: Places, state: Hashable, unfinished: _Unfinished, begun: bytes):
@@ -41,9 +41,9 @@ class Place:
         self.number = len(places.all)
         self.accepting = not unfinished and places.automaton.row(state).accepting
         # The place after each byte, once it is known.
-        self.row: list[Place | None] = []
+        self.row: list[LeafPlace | None] = []
 
-    def follow(self, text: bytes) -> tuple[Place, int, int]:
+    def follow(self, text: bytes) -> tuple[LeafPlace, int, int]:
         """The last place that `text` reaches, the bytes read, and the characters begun."""
         place, taken, width = self, 0, 0
         for byte in text:
@@ -63,7 +63,7 @@ class Place:
         return any(fits(state, least, most) for _, rs in self.unfinished for _, _, state in rs)
 
 
-class Outcomes(NamedTuple):
+class Followed(NamedTuple):
     """For many tokens, the number of the last place that each reaches, and the bytes read."""
 
     ids: Ids
@@ -79,27 +79,27 @@ class Places:
         self.automaton = automaton
         self.alphabet = alphabet
         self.lock = lock
-        self.all: list[Place] = []
-        self._known: dict[tuple[Hashable, _Unfinished, bytes], Place] = {}
+        self.all: list[LeafPlace] = []
+        self._known: dict[tuple[Hashable, _Unfinished, bytes], LeafPlace] = {}
         # The rows again, end to end. A place stands as the index of its row, and -1 for none.
         self._table = numpy.empty(0, numpy.int32)
         self._is_between = numpy.empty(0, numpy.bool_)
         with lock:
             self.start = self.between(automaton.start)
 
-    def between(self, state: Hashable) -> Place:
+    def between(self, state: Hashable) -> LeafPlace:
         return self._place(state, (), b"")
 
-    def _place(self, state: Hashable, unfinished: _Unfinished, begun: bytes) -> Place:
+    def _place(self, state: Hashable, unfinished: _Unfinished, begun: bytes) -> LeafPlace:
         key = state, unfinished, begun
         if key not in self._known:
-            self._known[key] = Place(self, *key)
+            self._known[key] = LeafPlace(self, *key)
             self.all.append(self._known[key])
         return self._known[key]
 
-    def row_of(self, place: Place) -> list[Place | None]:
+    def row_of(self, place: LeafPlace) -> list[LeafPlace | None]:
         with self.lock:
-            row: list[Place | None] = [None] * 256
+            row: list[LeafPlace | None] = [None] * 256
             narrowed: dict[int, list[tuple[Digit, _Ranges]]] = {}
             for digit, ranges in place.unfinished or self._notations(place.state):
                 if digit.next is None:
@@ -132,7 +132,7 @@ class Places:
             found += [(digit, ranges)] if ranges else []
         return tuple(found)
 
-    def run(self, start: Place, ids: Ids, are_plain: bool = False) -> Outcomes:
+    def run(self, start: LeafPlace, ids: Ids, are_plain: bool = False) -> Followed:
         """Follow many tokens at once, a byte at a time. Those that can't begin are left out."""
         vocabulary = self.alphabet.vocabulary
         first = start.number << 8
@@ -165,7 +165,7 @@ class Places:
             end, count, width = self.all[number].follow(vocabulary.tokens[ids[index]][depth:])
             ends[index], taken[index] = end.number, depth + count
             widths[index] += 0 if are_plain else width
-        return Outcomes(ids, ends, taken, widths)
+        return Followed(ids, ends, taken, widths)
 
     def accepting(self, numbers: Ids) -> numpy.ndarray:
         """Whether the text can end at each of these places."""

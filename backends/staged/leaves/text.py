@@ -20,11 +20,11 @@ from xtml_grammar import ir
 from xtml_grammar.caching import bounded, owned
 
 from ..memory import ENTRY_BYTES
-from ..states import State, Step
+from ..states import Step, WalkState
 from ..vocabulary import Bits, Group, Ids, Part, Vocabulary, ids_of, united
 from .alphabets import Alphabet
 from .automaton import PLENTY, Automaton
-from .places import Outcomes, Place, Places
+from .places import Followed, LeafPlace, Places
 
 # From some text of a language to an engine's mask after it. None if no engine can say.
 type Masker = Callable[[str], Bits | None]
@@ -50,27 +50,27 @@ class Leaf:
         self.lock = threading.RLock()
         self._places = Places(self.automaton, alphabet, self.lock)
         self._masker = masker
-        self._uncounted: dict[Place, Text] = {}
+        self._uncounted: dict[LeafPlace, InText] = {}
         self._plain: dict[Hashable, Bits | None] = {}
-        self._others: dict[Place, Outcomes] = {}
-        self._scans: dict[tuple[Place, Group, Bounds], _Scan] = {}
+        self._others: dict[LeafPlace, Followed] = {}
+        self._scans: dict[tuple[LeafPlace, Group, Bounds], _Scan] = {}
         self.start = self.at(self._places.start, *_UNBOUNDED)
         # If the text can end after any character, a bound only has to be compared with a width.
         row = self.automaton.row(self.automaton.start)
         self._is_uniform = row.accepting and all(t == self.automaton.start for _, t in row.edges)
 
-    def bounded(self, least: int, most: int | None) -> Text:
+    def bounded(self, least: int, most: int | None) -> InText:
         """The state at the start. Raises TooComplex if the automaton can't count that far."""
         with self.lock:
             self.automaton.prepare_lengths(least)
         return self.at(self._places.start, least, most)
 
-    def at(self, place: Place, least: int, most: int | None) -> Text:
+    def at(self, place: LeafPlace, least: int, most: int | None) -> InText:
         if least or most is not None:
-            return CountedText(self, place, least, most)
-        return self._uncounted.get(place) or self._uncounted.setdefault(place, Text(self, place))
+            return InCountedText(self, place, least, most)
+        return self._uncounted.get(place) or self._uncounted.setdefault(place, InText(self, place))
 
-    def scan(self, place: Place, group: Group, least: int, most: int | None) -> _Scan:
+    def scan(self, place: LeafPlace, group: Group, least: int, most: int | None) -> _Scan:
         # Bounds that no token of the group tells apart share their answer.
         widest = self.vocabulary.distinct_widths[-1] if group.is_whole else group.longest
         if most is not None and most >= max(widest, least) + self.automaton.slack(least):
@@ -87,7 +87,7 @@ class Leaf:
             self.vocabulary.memory.keep(self._scans, key, found, size)
         return found
 
-    def _scan_rests(self, place: Place, group: Group, bounds: Bounds) -> _Scan:
+    def _scan_rests(self, place: LeafPlace, group: Group, bounds: Bounds) -> _Scan:
         inside: list[int] = []
         left: list[tuple[bytes, int]] = []
         row, is_sequel = place.row or self._places.row_of(place), self.alphabet.is_sequel
@@ -105,14 +105,14 @@ class Leaf:
         whole = self.scan(place, self.vocabulary.whole, *bounds)
         return _Scan(whole.allowed + found.allowed, united(whole.left, found.left))
 
-    def goes_on(self, end: Place, width: int, bounds: Bounds) -> bool:
+    def goes_on(self, end: LeafPlace, width: int, bounds: Bounds) -> bool:
         """Whether the text can still be finished, after a token of `width` that led to `end`."""
         least, most = bounds
         if self._is_uniform or bounds == _UNBOUNDED:
             return most is None or width <= most
         return end.fits(max(least - width, 0), None if most is None else most - width)
 
-    def _scan_vocabulary(self, place: Place, bounds: Bounds) -> _Scan:
+    def _scan_vocabulary(self, place: LeafPlace, bounds: Bounds) -> _Scan:
         vocabulary, (least, most) = self.vocabulary, bounds
         ids, ends, taken, widths = self._other_outcomes(place)
         is_inside = taken == vocabulary.lengths[ids]
@@ -146,7 +146,7 @@ class Leaf:
         verdicts = [self.goes_on(places[n // base], n % base, bounds) for n in pairs.tolist()]
         return ids[numpy.array(verdicts, numpy.bool_)[which]]
 
-    def _other_outcomes(self, place: Place) -> Outcomes:
+    def _other_outcomes(self, place: LeafPlace) -> Followed:
         """Those of the tokens that are not plain. Inside a character, no token is plain."""
         found = self._others.get(place)
         if found is None:
@@ -156,7 +156,7 @@ class Leaf:
             self.vocabulary.memory.keep(self._others, place, found, 32 * len(found.ids) + 1000)
         return found
 
-    def _plain_tokens(self, place: Place) -> Bits | None:
+    def _plain_tokens(self, place: LeafPlace) -> Bits | None:
         state, alphabet, vocabulary = place.state, self.alphabet, self.vocabulary
         try:
             return self._plain[state]
@@ -178,7 +178,7 @@ class Leaf:
         return vocabulary.memory.keep(self._plain, state, bits, vocabulary.mask_bytes)
 
 
-def _can_end(place: Place, width: int, bounds: Bounds) -> bool:
+def _can_end(place: LeafPlace, width: int, bounds: Bounds) -> bool:
     least, most = bounds
     return place.accepting and least <= width and (most is None or width <= most)
 
@@ -194,14 +194,14 @@ def _narrowest(vocabulary: Vocabulary, count: int) -> Bits:
     return vocabulary.bits((vocabulary.widths <= widest).nonzero()[0])
 
 
-class Text(State):
+class InText(WalkState):
     """At some place of a leaf, with nothing left to count."""
 
     __slots__ = ("_scans", "is_finished", "leaf", "place", "stays")
     least = 0
     most: int | None = None
 
-    def __init__(self, leaf: Leaf, place: Place) -> None:
+    def __init__(self, leaf: Leaf, place: LeafPlace) -> None:
         self.leaf = leaf
         self.place = place
         is_clear = not (place.unfinished or place.begun)
@@ -232,7 +232,7 @@ class Text(State):
         allowed += found.allowed
         return found.left
 
-    def after(self, characters: str) -> Text | None:
+    def after(self, characters: str) -> InText | None:
         """The state after some characters, from the start of a text."""
         width, automaton = len(characters), self.leaf.automaton
         with self.leaf.lock:
@@ -256,11 +256,11 @@ class Text(State):
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class CountedText(Text):
+class InCountedText(InText):
     """The same, with `least` to `most` characters still to come."""
 
     leaf: Leaf
-    place: Place
+    place: LeafPlace
     least: int
     most: int | None
     stays = None
