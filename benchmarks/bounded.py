@@ -112,7 +112,7 @@ def measure(name: str) -> list[str]:
     jobs = [(request, ids(written, tokenizer)) for request, written in CASES[name]()]
     resource.setrlimit(resource.RLIMIT_AS, (resident_bytes(0) + _MOST_GROWTH,) * 2)
     gc.collect()
-    # A full collection visits all of the host's objects, torch's too, whoever happens to set it off.
+    # A full collection would visit all that the host has loaded, whoever happens to set it off.
     gc.freeze()
     before, starts, steps = resident_bytes(), [], []
     for request, tokens in jobs:

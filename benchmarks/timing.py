@@ -37,7 +37,7 @@ def starter(name: str) -> Callable[[dict[str, Any]], Any]:
     """From a request to a matcher with the methods of xgrammar's.
 
     A name is "staged", "llguidance" or a grammar's. After a comma, it names the staged matcher's
-    engine, says "open" for its undeclared keys, or says "dynamic" for xgrammar's dynamic compilation.
+    engine, says "open" for its undeclared keys, or "dynamic" for xgrammar's lazy masks.
     """
     kind, _, variant = name.partition(", ")
     if kind == "staged":
