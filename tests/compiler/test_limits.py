@@ -86,7 +86,7 @@ def test_many_strict_tools_compile_whole(count, fewest, most):
         for n in range(count)
     ]
     grammar = compile_request([tool(f"t{n}", members(a, **a)) for n, a in enumerate(arguments)])
-    assert not any(schema.notes for _, schema in grammar.schemas)
+    assert not any(schema.lowered.notes for _, schema in grammar.schemas)
     for target in ("ebnf", "lark", "gbnf"):
         assert {r.keyword for r in grammar.relaxations_for(target) if r.tool} <= {"required"}
 

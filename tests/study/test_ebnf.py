@@ -195,3 +195,8 @@ def test_compile_prints_ebnf_on_a_terminal_and_the_tag_in_a_pipe():
         assert shown.read(10_000).decode().splitlines() == str(grammar).splitlines()
     piped = subprocess.run(command, capture_output=True, text=True)
     assert piped.stdout.strip() == grammar.emit("structural_tag")
+
+
+def test_an_answer_shows_what_only_its_lowering_relaxes():
+    schema = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
+    assert "only over a few constants" in str(compile_request(answer_request(schema)))

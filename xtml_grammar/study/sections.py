@@ -71,7 +71,7 @@ def sections_of(turn: TurnGrammar) -> list[Section]:
     answer = next((schema for tool, schema in turn.schemas if tool is None), None)
     reader = _TurnReader(answer, turn)
     body = reader.read_turn(turn.root)
-    remarks = _remarks([*turn.notes, *(answer.notes if answer else ())])
+    remarks = _remarks([*turn.notes, *(answer.lowered.notes if answer else ())])
     sections = [Section(Production(_TURN, body), reader.rules, remarks)]
     names = RuleNames([_TURN, _ANY_CALL, _INDEX, CALL, ARGUMENT])
     tools = [
