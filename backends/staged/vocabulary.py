@@ -33,7 +33,8 @@ _MOST_LISTED = 64
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 # What JSON may have outside its strings, up to the next string or the end of a token.
 OUTSIDE_STRINGS = re.compile(
-    rb"(?:[][{}:,\s]|[-+.\deE]|true|false|null)*+(?:\"|(?:t|tru?|fa?|fals?|n|nul?)?\Z)"
+    rb"(?:[][{}:,\s]|(?:[-+.\deE]*\d|true|false|null)(?=[]},\s]))*+"
+    rb'(?:"|(?:[-+.\deE]*|t|tr|true?|fa?|fal|false?|nu?|null?)\Z)'
 )
 _CLOSES_SOMETHING = re.compile(rb'[",\]}]')
 _ENCLOSED = re.compile(rb'(?="((?:[^"\\]|\\.)*)"|([-+.\deE]*\d)[,\]}\s])')

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 from collections.abc import Hashable
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -34,6 +35,8 @@ class Automaton:
 
     def __init__(self, language: ir.Node) -> None:
         self.language = language
+        # Threads share a leaf. This guards all of it that grows.
+        self.lock = threading.RLock()
         self._rows: dict[Hashable, Row] = {}
         self._ranges: dict[int, Charset] = {}
         self._stepper = None
@@ -47,20 +50,25 @@ class Automaton:
         self._overshoots: list[list[float]] = []
         self._slacks: list[float] = [0]
 
-    def row(self, state: Any) -> Row:
-        if state not in self._rows:
-            if isinstance(machine := self.language, ir.Machine):
-                accepting, labelled = machine.states[state]
-                labels: Any = machine.labels
-                row = Row(accepting, [(labels[label].ranges, after) for label, after in labelled])
-            else:
-                assert self._stepper
-                accepting, masked = self._stepper.advance(state)
-                row = Row(accepting, [(self._characters(mask), after) for mask, after in masked])
-            for ranges, after in row.edges:
-                self._sources.setdefault(after, (state, ranges[len(ranges) // 2][1]))
-            self._rows[state] = row
-        return self._rows[state]
+    def row(self, state: Hashable) -> Row:
+        found = self._rows.get(state)
+        if found is None:
+            with self.lock:
+                found = self._rows[state] = self._new_row(state)
+        return found
+
+    def _new_row(self, state: Any) -> Row:
+        if isinstance(machine := self.language, ir.Machine):
+            accepting, labelled = machine.states[state]
+            labels: Any = machine.labels
+            row = Row(accepting, [(labels[label].ranges, after) for label, after in labelled])
+        else:
+            assert self._stepper
+            accepting, masked = self._stepper.advance(state)
+            row = Row(accepting, [(self._characters(mask), after) for mask, after in masked])
+        for ranges, after in row.edges:
+            self._sources.setdefault(after, (state, ranges[len(ranges) // 2][1]))
+        return row
 
     def _characters(self, mask: int) -> Charset:
         assert self._stepper

@@ -7,7 +7,6 @@ text is complete, the rest of the token is left to whatever follows the leaf.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ _FEW_TOKENS = 120
 
 
 class LeafPlace:
-    __slots__ = ("accepting", "begun", "number", "places", "row", "state", "unfinished")
+    __slots__ = ("begun", "number", "places", "row", "state", "unfinished")
 
     def __init__(self, places: Places, state: Hashable, unfinished: _Unfinished, begun: bytes):
         self.places = places
@@ -39,9 +38,13 @@ class LeafPlace:
         self.unfinished = unfinished
         self.begun = begun
         self.number = len(places.all)
-        self.accepting = not unfinished and places.automaton.row(state).accepting
         # The place after each byte, once it is known.
         self.row: list[LeafPlace | None] = []
+
+    @property
+    def accepting(self) -> bool:
+        """Whether the text may end here. Finding out builds the state's edges, so it is put off."""
+        return not self.unfinished and self.places.automaton.row(self.state).accepting
 
     def follow(self, text: bytes) -> tuple[LeafPlace, int, int]:
         """The last place that `text` reaches, the bytes read, and the characters begun."""
@@ -63,7 +66,7 @@ class LeafPlace:
         return any(fits(state, least, most) for _, rs in self.unfinished for _, _, state in rs)
 
 
-class Followed(NamedTuple):
+class TokenEnds(NamedTuple):
     """For many tokens, the number of the last place that each reaches, and the bytes read."""
 
     ids: Ids
@@ -74,18 +77,16 @@ class Followed(NamedTuple):
 
 
 class Places:
-    def __init__(self, automaton: Automaton, alphabet: Alphabet, lock: threading.RLock) -> None:
-        """`lock` guards all that grows here and in the automaton, which threads share."""
+    def __init__(self, automaton: Automaton, alphabet: Alphabet) -> None:
         self.automaton = automaton
         self.alphabet = alphabet
-        self.lock = lock
+        self.lock = automaton.lock
         self.all: list[LeafPlace] = []
         self._known: dict[tuple[Hashable, _Unfinished, bytes], LeafPlace] = {}
         # The rows again, end to end. A place stands as the index of its row, and -1 for none.
         self._table = numpy.empty(0, numpy.int32)
         self._is_between = numpy.empty(0, numpy.bool_)
-        with lock:
-            self.start = self.between(automaton.start)
+        self.start = self.between(automaton.start)
 
     def between(self, state: Hashable) -> LeafPlace:
         return self._place(state, (), b"")
@@ -132,7 +133,7 @@ class Places:
             found += [(digit, ranges)] if ranges else []
         return tuple(found)
 
-    def run(self, start: LeafPlace, ids: Ids, are_plain: bool = False) -> Followed:
+    def run(self, start: LeafPlace, ids: Ids, are_plain: bool = False) -> TokenEnds:
         """Follow many tokens at once, a byte at a time. Those that can't begin are left out."""
         vocabulary = self.alphabet.vocabulary
         first = start.number << 8
@@ -165,7 +166,7 @@ class Places:
             end, count, width = self.all[number].follow(vocabulary.tokens[ids[index]][depth:])
             ends[index], taken[index] = end.number, depth + count
             widths[index] += 0 if are_plain else width
-        return Followed(ids, ends, taken, widths)
+        return TokenEnds(ids, ends, taken, widths)
 
     def accepting(self, numbers: Ids) -> numpy.ndarray:
         """Whether the text can end at each of these places."""

@@ -8,7 +8,6 @@ tokens are few, and are followed here. A length bound then takes out those that 
 from __future__ import annotations
 
 import math
-import threading
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from ..states import Step, WalkState
 from ..vocabulary import Bits, Group, Ids, Part, Vocabulary, ids_of, united
 from .alphabets import Alphabet
 from .automaton import PLENTY, Automaton
-from .places import Followed, LeafPlace, Places
+from .places import TokenEnds, LeafPlace, Places
 
 # From some text of a language to an engine's mask after it. None if no engine can say.
 type Masker = Callable[[str], Bits | None]
@@ -47,12 +46,12 @@ class Leaf:
         self.alphabet = alphabet
         self.vocabulary = alphabet.vocabulary
         self.stage = stage
-        self.lock = threading.RLock()
-        self._places = Places(self.automaton, alphabet, self.lock)
+        self.lock = self.automaton.lock
+        self._places = Places(self.automaton, alphabet)
         self._masker = masker
         self._uncounted: dict[LeafPlace, InText] = {}
         self._plain: dict[Hashable, Bits | None] = {}
-        self._others: dict[LeafPlace, Followed] = {}
+        self._others: dict[LeafPlace, TokenEnds] = {}
         self._scans: dict[tuple[LeafPlace, Group, Bounds], _Scan] = {}
         self.start = self.at(self._places.start, *_UNBOUNDED)
         # If the text can end after any character, a bound only has to be compared with a width.
@@ -119,8 +118,8 @@ class Leaf:
         leaves = (
             ~is_inside & self.alphabet.sequel_starts[vocabulary.offsets[ids] + taken - is_inside]
         )
-        leaves &= self._places.accepting(ends) & (widths >= least)
-        leaves &= most is None or widths <= most
+        leaves &= (widths >= least) & (most is None or widths <= most)
+        leaves[leaves] = self._places.accepting(ends[leaves])
         left = vocabulary.group_at(ids[leaves], taken[leaves], _can_end(place, 0, bounds))
 
         plain = None if place.unfinished else self._plain_tokens(place)
@@ -146,7 +145,7 @@ class Leaf:
         verdicts = [self.goes_on(places[n // base], n % base, bounds) for n in pairs.tolist()]
         return ids[numpy.array(verdicts, numpy.bool_)[which]]
 
-    def _other_outcomes(self, place: LeafPlace) -> Followed:
+    def _other_outcomes(self, place: LeafPlace) -> TokenEnds:
         """Those of the tokens that are not plain. Inside a character, no token is plain."""
         found = self._others.get(place)
         if found is None:
