@@ -13,6 +13,8 @@ _SHAPE = "must be a torch or numpy array of int32 on the CPU, whose rows are con
 class Rows(dict[int, memoryview]):
     """The first `size` bytes of each row. A server fills one bitmask often, so they are kept."""
 
+    __slots__ = ("_array", "_count", "_memory", "_size", "_width", "bitmask")
+
     def __init__(self, bitmask: Any, size: int) -> None:
         self.bitmask = bitmask
         self._size = size

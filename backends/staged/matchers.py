@@ -52,9 +52,11 @@ class StagedMatcher:
         if rows.bitmask is not bitmask:
             rows = self._program.rows = Rows(bitmask, self._program.vocabulary.mask_bytes)
         row = rows[index]
-        row[:], patch = self._position.mask or self._new_mask()
-        for place, byte in patch:
-            row[place] = byte
+        mask = self._position.mask or self._new_mask()
+        row[:] = mask.bitmask
+        if patch := mask.patch:
+            for place, byte in patch.items():
+                row[place] = byte
         return True
 
     def _new_mask(self) -> Mask:

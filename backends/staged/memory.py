@@ -21,7 +21,7 @@ ENTRY_BYTES = 500
 
 class Memory:
     def __init__(self) -> None:
-        self._entries: deque[tuple[dict[Any, Any], Any, int]] = deque()
+        self._entries: deque[Any] = deque()
         self._room = CAPACITY
         self._lock = threading.Lock()
 
@@ -30,14 +30,20 @@ class Memory:
     ) -> Value:
         """Store `value`, which takes about `size` bytes, and return it."""
         table[key] = value
-        with self._lock:
-            self._entries.append((table, key, size))
-            self._room -= size
-            while self._room < 0 and len(self._entries) > 1:
-                old_table, old_key, old_size = self._entries.popleft()
-                old_table.pop(old_key, None)
-                self._room += old_size
+        # Side by side, the three leave no object behind for the host's collector to visit.
+        self._entries.extend((table, key, size))
+        self._room -= size
+        if self._room < 0:
+            self._make_room()
         return value
+
+    def _make_room(self) -> None:
+        with self._lock:
+            take = self._entries.popleft
+            while self._room < 0 and len(self._entries) > 3:
+                table, key, size = take(), take(), take()
+                table.pop(key, None)
+                self._room += size
 
     @contextmanager
     def lasting(self) -> Iterator[None]:

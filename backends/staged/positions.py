@@ -10,7 +10,8 @@ A position never changes, apart from what it remembers. Rollback and fork only k
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy
 
@@ -24,21 +25,22 @@ _MOST_PATCHED = 32
 NO_MOVES: dict[object, Position] = {}
 
 
-class Mask(NamedTuple):
+@dataclass(slots=True)
+class Mask:
     bitmask: bytes
-    # Bytes to write over a copy of the bitmask, each after its index.
-    patch: tuple[tuple[int, int], ...]
+    # The bytes to write over a copy of the bitmask, by their index.
+    patch: dict[int, int]
 
     def among(self, tokens: Iterable[int]) -> list[int]:
         """Those that it allows."""
-        bitmask, patch = self.bitmask, dict(self.patch)
+        bitmask, patch = self.bitmask, self.patch
         return [t for t in tokens if patch.get(t >> 3, bitmask[t >> 3]) >> (t & 7) & 1]
 
     @property
     def only(self) -> int | None:
         """The token that is allowed, if there is just one."""
         bitmask = numpy.frombuffer(self.bitmask, numpy.uint8).copy()
-        for index, byte in self.patch:
+        for index, byte in self.patch.items():
             bitmask[index] = byte
         if numpy.count_nonzero(bitmask) != 1:
             return None
@@ -47,12 +49,12 @@ class Mask(NamedTuple):
         return 8 * index + byte.bit_length() - 1 if byte.bit_count() == 1 else None
 
     def without(self, tokens: Iterable[int]) -> Mask:
-        patch = dict(self.patch)
+        patch = self.patch.copy()
         for token in tokens:
             byte = patch.get(token >> 3, self.bitmask[token >> 3])
             if byte >> (token & 7) & 1:
                 patch[token >> 3] = byte & ~(1 << (token & 7))
-        return Mask(self.bitmask, tuple(patch.items()))
+        return Mask(self.bitmask, patch)
 
 
 class Position:
@@ -212,4 +214,4 @@ class Graph:
         patch: dict[int, int] = {}
         for token in ids:
             patch[token >> 3] = patch.get(token >> 3, bitmask[token >> 3]) | 1 << (token & 7)
-        return self.keep(self._masks, key, Mask(bitmask, tuple(patch.items())), size)
+        return self.keep(self._masks, key, Mask(bitmask, patch), size)

@@ -70,7 +70,7 @@ class Tags:
         self.in_arguments, self.in_answers, self._answer_end = syntaxes(leaves)
         self._known: dict[object, States] = {}
         envelope = envelope_of(self.format)
-        self._index = Leaf(self.format.index.language, leaves.raw, "tag").start
+        self._index = Leaf(self.format.index.language, leaves.raw, "index").start
         self._argument_start = self.states(envelope.argument_start)
         self._before_type = self.states(envelope.before_type)
         self._types = {name: self.states(tag) for name, tag in envelope.types.items()}
