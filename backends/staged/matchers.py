@@ -89,7 +89,7 @@ class StagedMatcher:
         position, vocabulary = self._filled(), self._program.vocabulary
         after = self._program.vetoes.advance(position, vocabulary.tokens[token], token)
         if after and position.moves is not NO_MOVES and not after.flags & PRIVATE:
-            vocabulary.memory.keep(position.moves, token, after, 200)
+            vocabulary.memory.keep(position.moves, token, after)
         return after
 
     @property

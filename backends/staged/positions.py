@@ -94,13 +94,13 @@ class Graph:
         positions = self._positions
         for state in reversed(states):
             key = state, then
-            found = positions.get(key)
+            found = positions.get(key) if state.recurs else None
             if found is None:
                 flags = then.flags & state.inherits | state.flags
                 found = Position(state, then, flags)
                 if type(state) is Run:
                     self._link(found, state)
-                elif not flags & PRIVATE:
+                elif state.recurs and not flags & PRIVATE:
                     self.keep(positions, key, found)
             then = found
         return then
@@ -120,13 +120,19 @@ class Graph:
         """Readings with the same state on top share it, or nested unions would multiply them."""
         if len(positions) < 2:
             return positions[0] if positions else None
-        below: dict[WalkState, list[Position]] = {}
+        alike: dict[WalkState, list[Position]] = {}
         for position in positions:
             for reading in position.readings:
                 if reading is ENDED:
                     return ENDED
-                below.setdefault(reading.state, []).extend(reading.then.readings)
-        return self._union([self.stack((top,), self._union(rest)) for top, rest in below.items()])
+                alike.setdefault(reading.state, []).append(reading)
+        return self._union(
+            [same[0] if len(same) == 1 else self._joined(same) for same in alike.values()]
+        )
+
+    def _joined(self, readings: list[Position]) -> Position:
+        below = self._union([frame for reading in readings for frame in reading.then.readings])
+        return self.stack((readings[0].state,), below)
 
     def _union(self, readings: list[Position]) -> Position:
         key = frozenset(readings)
@@ -155,7 +161,7 @@ class Graph:
                 return position
             found = self.read(position, text, token)[0]
             if found and position.moves is not NO_MOVES and not found.flags & PRIVATE:
-                self.keep(position.moves, key, found, 200)
+                self.keep(position.moves, key, found)
         return found
 
     def read(self, start: Position, text: bytes, token: int | None) -> tuple[Position | None, int]:

@@ -20,6 +20,7 @@ A state answers two questions. `read` moves past one token, and `scan` judges a 
 once, for a mask. A nonterminal answers both from its ways, so the two can't disagree.
 
 Invariants:
+- States are told apart by identity, so a kind that has counters makes each state only once.
 - A state never changes, and knows nothing of the stack below it.
 - Every state can finish, so no token leads to a dead end. Only a veto needs to look ahead.
 - A nonterminal's ways are worked out when a token reaches it, and never before.
@@ -28,7 +29,6 @@ Invariants:
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import override
 
 from .vocabulary import Group, Part, united
@@ -63,6 +63,8 @@ class WalkState:
     # The flags of the stack below that hold for this state too.
     inherits = ~(HOLE | PRIVATE)
     stage = "tag"
+    # Whether different text can lead to it, so that its position has to be looked up.
+    recurs = True
     # If given, true for each token that leaves the state as it is.
     stays: bytes | None = None
 
@@ -76,22 +78,42 @@ class WalkState:
 
 
 class Nonterminal(WalkState):
-    __slots__ = ()
+    __slots__ = ("_ways",)
 
-    def ways(self) -> Iterable[States]:
+    def __init__(self) -> None:
+        self._ways: list[States] | None = None
+
+    def find_ways(self) -> Iterable[States]:
         raise NotImplementedError
+
+    def ways(self) -> list[States]:
+        if self._ways is None:
+            self._ways = list(self.find_ways())
+        return self._ways
 
     @override
     def read(self, text: bytes, token: int | None) -> Sequence[Step]:
-        return [(way, text) for way in self.ways()]
+        return [(way, text) for way in self._ways or self.ways()]
 
     @override
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:
         left = None
-        for way in self.ways():
-            if rest := scan_all(way, group, allowed):
-                left = united(left, rest)
+        for way in self._ways or self.ways():
+            rest: Group | None = group
+            for state in way:
+                if rest is None:
+                    break
+                rest = state.scan(rest, allowed)
+            if rest:
+                left = united(left, rest) if left else rest
         return left
+
+
+class OneOf(Nonterminal):
+    __slots__ = ()
+
+    def __init__(self, ways: list[States]) -> None:
+        self._ways = ways
 
 
 def scan_all(states: States, group: Group, allowed: list[Part]) -> Group | None:
@@ -134,20 +156,21 @@ def series(*states: WalkState) -> States:
     return tuple(joined)
 
 
-@dataclass(slots=True, unsafe_hash=True)
 class Repetition(Nonterminal):
     """`body`, from `least` to `most` times."""
 
-    body: States
-    least: int
-    most: int | None
+    __slots__ = ("body", "least", "most")
+
+    def __init__(self, body: States, least: int, most: int | None) -> None:
+        super().__init__()
+        self.body, self.least, self.most = body, least, most
 
     @override
-    def ways(self) -> Iterable[States]:
+    def find_ways(self) -> Iterable[States]:
         if not self.least:
             yield ()
-        if self.most != 0:
-            yield (
-                *self.body,
-                Repetition(self.body, max(self.least - 1, 0), self.most and self.most - 1),
-            )
+        if self.least or self.most:
+            later = Repetition(self.body, max(self.least - 1, 0), self.most and self.most - 1)
+            yield *self.body, later
+        elif self.most is None:
+            yield *self.body, self

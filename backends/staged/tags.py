@@ -8,7 +8,7 @@ bodies between tags are text. The rest of an argument whose schema is a nullable
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import override
@@ -21,35 +21,24 @@ from .json import objects
 from .json.translation import Scope, other_key, syntaxes
 from .leaves.catalog import Leaves
 from .leaves.text import Leaf
-from .states import BUDGETED, HOLE, Nonterminal, Repetition, Run, States, WalkState, series
+from .states import BUDGETED, HOLE, Nonterminal, OneOf, Repetition, Run, States, WalkState, series
 from .words import Branch, Spelling, Word
 
 _MANY_WORDS = 1000
-
-
-@dataclass(slots=True, eq=False)
-class OneOf(Nonterminal):
-    options: list[States]
-
-    @override
-    def ways(self) -> Iterable[States]:
-        return self.options
 
 
 def _one_of(options: list[States]) -> States:
     return options[0] if len(options) == 1 else (OneOf(options),)
 
 
-@dataclass(slots=True, eq=False)
-class ThinkingBudget(Nonterminal):
+class ThinkingBudget(OneOf):
     """Below reasoning that the matcher cuts short after `tokens` tokens."""
 
-    tokens: int
     flags = BUDGETED
 
-    @override
-    def ways(self) -> Iterable[States]:
-        return [()]
+    def __init__(self, tokens: int) -> None:
+        super().__init__([()])
+        self.tokens = tokens
 
 
 @dataclass(slots=True, eq=False)
@@ -109,7 +98,7 @@ class Tags:
             case ir.Unit(ir.JsonAnswer(value)):
                 return Scope(self.in_answers, node).value(value), *self._answer_end
         assert isinstance(node, ir.Unit)
-        return _one_of([(objects.BetweenMembers(shape),) for shape in self._arguments(node)])
+        return _one_of([(shape.between(),) for shape in self._arguments(node)])
 
     def _arguments(self, unit: ir.Unit) -> list[objects.ObjectShape]:
         roots = [way.object for way in ir.options(unit.body) if isinstance(way, ir.Arguments)]
@@ -183,7 +172,7 @@ class Tags:
 
 
 def _starts(states: States) -> list[WalkState]:
-    return [way[0] for s in states for way in (s.options if isinstance(s, OneOf) else [(s,)])]
+    return [way[0] for s in states for way in (s.ways() if isinstance(s, OneOf) else [(s,)])]
 
 
 def _is_costly(node: ir.Node) -> bool:
@@ -197,13 +186,13 @@ def _is_costly(node: ir.Node) -> bool:
     return isinstance(node, ir.JsonString | ir.JsonNumber)
 
 
-@dataclass(slots=True, eq=False)
 class _Later(Nonterminal):
     """A choice in the layout. Numbered calls nest deeply, so each is translated when reached."""
 
-    tags: Tags
-    options: tuple[ir.Node, ...]
+    def __init__(self, tags: Tags, options: tuple[ir.Node, ...]) -> None:
+        super().__init__()
+        self._tags, self._options = tags, options
 
     @override
-    def ways(self) -> Iterator[States]:
-        return map(self.tags.states, self.options)
+    def find_ways(self) -> Iterator[States]:
+        return map(self._tags.states, self._options)

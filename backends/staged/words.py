@@ -8,7 +8,6 @@ the numbers that are still available as bits, so an object's used keys are left 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol, override
 
 from .memory import ENTRY_BYTES
@@ -23,8 +22,7 @@ ALL = -1
 class Owner(Protocol):
     """The state that a word was chosen for."""
 
-    @property
-    def flags(self) -> int: ...
+    flags: int
 
     def after(self, number: int) -> States: ...
 
@@ -120,23 +118,16 @@ class Branch:
         return found
 
 
-@dataclass(slots=True, unsafe_hash=True)
 class Word(WalkState):
     """One of the `available` words of a branch. Without an owner, nothing depends on which."""
 
-    branch: Branch
-    available: int = ALL
-    owner: Owner | None = None
+    __slots__ = ("available", "branch", "flags", "owner", "stage")
+    recurs = False
 
-    @property
-    @override
-    def stage(self) -> str:  # type: ignore[override]
-        return self.branch.stage
-
-    @property
-    @override
-    def flags(self) -> int:  # type: ignore[override]
-        return self.owner.flags if self.owner else 0
+    def __init__(self, branch: Branch, available: int = ALL, owner: Owner | None = None) -> None:
+        self.branch, self.available, self.owner = branch, available, owner
+        self.flags = owner.flags if owner else 0
+        self.stage = branch.stage
 
     @override
     def read(self, text: bytes, token: int | None) -> Sequence[Step]:

@@ -17,6 +17,7 @@ from xtml_grammar.relaxation import ADMITS, Loss
 
 from ..leaves.automaton import PLENTY
 from ..leaves.catalog import Leaves
+from ..memory import ENTRY_BYTES
 from ..states import (
     CROWDED,
     FEW_MAY_BE_VETOED,
@@ -60,6 +61,8 @@ class ArrayShape:
         self.node = node
         self.syntax = syntax
         self.contains = node.contains
+        self._memory = leaves.vocabulary.memory
+        self._states: dict[tuple[int, _Counts, int], BetweenItems] = {}
         # No rule tells a later place from this one.
         self.horizon = node.most or max(node.least, len(node.prefix), 1)
         self._live: set[tuple[int, _Counts]] | None = None
@@ -98,6 +101,12 @@ class ArrayShape:
             for item in {*node.prefix, node.rest}
             for counts, value in _ways(item)
         ) or (is_simple and all(variety(value) < node.least for _, value in _ways(node.rest)))
+
+    def between(self, place: int, counts: _Counts, used: int = 0) -> BetweenItems:
+        key = place, counts, used
+        return self._states.get(key) or self._memory.keep(
+            self._states, key, BetweenItems(self, *key), 2 * ENTRY_BYTES
+        )
 
     def can_close(self, place: int, counts: _Counts) -> bool:
         is_counted = all(n >= c.least for n, c in zip(counts, self.contains, strict=True))
@@ -144,25 +153,20 @@ class ArrayShape:
         return {found[number] for number in distances(rows)}
 
 
-@dataclass(slots=True, unsafe_hash=True)
 class BetweenItems(Nonterminal):
-    """Between items, once `place` of them stand."""
+    """Once `place` items stand. `used` has the constants among them, as bits."""
 
-    shape: ArrayShape
-    place: int
-    counts: _Counts
-    # The constants that were used, as bits.
-    used: int = 0
+    __slots__ = ("counts", "flags", "place", "shape", "used")
     inherits = WalkState.inherits & ~INNERMOST_UNIQUE
     stage = "punctuation"
 
-    @property
-    @override
-    def flags(self) -> int:  # type: ignore[override]
-        return self.shape.flags
+    def __init__(self, shape: ArrayShape, place: int, counts: _Counts, used: int) -> None:
+        self._ways = None
+        self.shape, self.place, self.counts, self.used = shape, place, counts, used
+        self.flags = shape.flags
 
     @override
-    def ways(self) -> Iterator[States]:
+    def find_ways(self) -> Iterator[States]:
         shape, syntax = self.shape, self.shape.syntax
         comma = (syntax.comma,) if self.place else ()
         if shape.can_close(self.place, self.counts):
@@ -170,13 +174,13 @@ class BetweenItems(Nonterminal):
         if shape.constants is None:
             for value, place, counts in shape.items(self.place, self.counts):
                 if shape.can_finish(place, counts):
-                    yield *comma, syntax.value(value), BetweenItems(shape, place, counts)
+                    yield *comma, syntax.value(value), shape.between(place, counts)
         elif self.place != shape.node.most and (available := shape.constants.bits & ~self.used):
             yield *comma, syntax.quote, Word(shape.constants, available, self)
 
     def after(self, number: int) -> States:
         place = min(self.place + 1, self.shape.horizon)
-        return (BetweenItems(self.shape, place, (), self.used | 1 << number),)
+        return (self.shape.between(place, (), self.used | 1 << number),)
 
     @override
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:

@@ -7,7 +7,6 @@ number, so any width is exact. That an undeclared key comes only once is left to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, override
 
@@ -15,6 +14,7 @@ from xtml_grammar import ir
 
 from ..leaves.automaton import PLENTY
 from ..leaves.text import InText
+from ..memory import ENTRY_BYTES
 from ..states import (
     ANY_MAY_BE_VETOED,
     BEFORE_KEY,
@@ -62,6 +62,7 @@ class ObjectShape:
         self.node = node
         self.syntax = syntax
         self._vocabulary = vocabulary
+        self._states: dict[tuple[int, int, int], BetweenMembers] = {}
         self._values: dict[int, States] = {}
         self.keys: dict[str, int] = {}
         self.regions: list[Region] = []
@@ -102,43 +103,41 @@ class ObjectShape:
             found = tries.with_word(found, self.syntax.key_text(key))
         return found
 
+    def between(self, used: int = 0, count: int = 0, others: int = 0) -> BetweenMembers:
+        key = used, count, others
+        return self._states.get(key) or self._vocabulary.memory.keep(
+            self._states, key, BetweenMembers(self, *key), 2 * ENTRY_BYTES
+        )
+
     def after_key(self, number: int) -> States:
         if number not in self._values:
             self._values[number] = self.syntax.after_key(self.node.properties[number].value)
         return self._values[number]
 
 
-@dataclass(slots=True, unsafe_hash=True)
 class BetweenMembers(Nonterminal):
-    """Between members. A count stops where no bound depends on it, so more states are equal."""
+    """`used` has the properties that can't come again, as bits. `count` is that of all members, and
+    `others` that of the undeclared ones; each stops growing where no bound depends on it."""
 
-    shape: ObjectShape
-    # The properties that can't come again, as bits.
-    used: int = 0
-    count: int = 0
-    others: int = 0
+    __slots__ = ("count", "flags", "others", "shape", "used")
     stage = "punctuation"
 
-    @property
-    @override
-    def flags(self) -> int:  # type: ignore[override]
-        shape = self.shape
-        if not shape.regions:
-            return 0
-        is_crowded = shape.is_crowded or self.others + 2 >= shape.least_room
-        is_short = shape.has_short_key and SHORT_KEY
-        return (self.others and OTHER_KEYS) | (is_crowded and CROWDED) | is_short
+    def __init__(self, shape: ObjectShape, used: int, count: int, others: int) -> None:
+        self._ways = None
+        self.shape, self.used, self.count, self.others = shape, used, count, others
+        self.flags = 0
+        if shape.regions:
+            is_crowded = shape.is_crowded or others + 2 >= shape.least_room
+            is_short = shape.has_short_key and SHORT_KEY
+            self.flags = (others and OTHER_KEYS) | (is_crowded and CROWDED) | is_short
 
     @override
-    def ways(self) -> Iterator[States]:
-        shape = self.shape
+    def find_ways(self) -> Iterator[States]:
+        shape, syntax = self.shape, self.shape.syntax
         if not shape.required & ~self.used and self.count >= shape.node.least:
-            yield shape.syntax.close
+            yield syntax.close
         if available := self._available():
-            yield (
-                *(shape.syntax.separator if self.count else shape.syntax.first),
-                Key(self, available),
-            )
+            yield *(syntax.separator if self.count else syntax.first), Key(self, available)
 
     def _available(self) -> int:
         """The properties that may come next, as bits."""
@@ -166,27 +165,24 @@ class BetweenMembers(Nonterminal):
         if number >= len(shape.keys):
             others = others + 1 if shape.least_room < PLENTY else 1
         count = min(self.count + 1, node.most or node.least or 1)
-        return *shape.after_key(number), BetweenMembers(shape, used, count, others)
+        return *shape.after_key(number), shape.between(used, count, others)
 
 
-@dataclass(slots=True, unsafe_hash=True)
 class Key(Nonterminal):
     """Before a key, which must be one of the `available` properties."""
 
-    members: BetweenMembers
-    available: int
+    __slots__ = ("available", "flags", "members")
     stage = "key"
 
-    @property
-    @override
-    def flags(self) -> int:  # type: ignore[override]
-        shape = self.members.shape
+    def __init__(self, members: BetweenMembers, available: int) -> None:
+        self._ways = None
+        self.members, self.available = members, available
         # A key in a tag has no opening quote of its own, so the watch on it begins here.
-        is_watched = shape.regions and not shape.syntax.before_key
-        return self.members.flags | BEFORE_KEY | (OTHER_KEYS if is_watched else 0)
+        is_watched = members.shape.regions and not members.shape.syntax.before_key
+        self.flags = members.flags | BEFORE_KEY | (OTHER_KEYS if is_watched else 0)
 
     @override
-    def ways(self) -> Iterator[States]:
+    def find_ways(self) -> Iterator[States]:
         members, available = self.members, self.available
         shape = members.shape
         if declared := available & shape.declared:
@@ -202,19 +198,17 @@ class Key(Nonterminal):
         return Nonterminal.scan(self, group, allowed)
 
 
-@dataclass(slots=True, unsafe_hash=True)
 class OtherKeyEnd(Nonterminal):
     """Below the text of an undeclared key."""
 
-    members: BetweenMembers
-    number: int
+    __slots__ = ("flags", "members", "number")
     stage = "key"
 
-    @property
-    @override
-    def flags(self) -> int:  # type: ignore[override]
-        return self.members.flags | OTHER_KEYS | IN_OTHER_KEY
+    def __init__(self, members: BetweenMembers, number: int) -> None:
+        self._ways = None
+        self.members, self.number = members, number
+        self.flags = members.flags | OTHER_KEYS | IN_OTHER_KEY
 
     @override
-    def ways(self) -> Iterator[States]:
+    def find_ways(self) -> Iterator[States]:
         yield *self.members.shape.syntax.after_other_key, *self.members.after(self.number)

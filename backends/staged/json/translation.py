@@ -97,10 +97,10 @@ class Scope:
                 yield leaves.opening_quote, leaves.text(node, leaves.json), leaves.closing_quote
             case ir.JsonObject():
                 shape = objects.ObjectShape(node, self._object_syntax, vocabulary)
-                yield json.open_object, objects.BetweenMembers(shape)
+                yield json.open_object, shape.between()
             case ir.JsonArray():
                 array = arrays.ArrayShape(node, self._array_syntax, leaves)
-                yield json.open_array, arrays.BetweenItems(array, 0, (0,) * len(array.contains))
+                yield json.open_array, array.between(0, (0,) * len(array.contains))
             case ir.JsonNumber():
                 yield (leaves.number(node),)
             case ir.JsonEnum(texts):
@@ -203,20 +203,18 @@ def _numbers_in(shape: ir.NumberShape) -> float:
 class Value(Nonterminal):
     """Before a value. What it makes of a group of tokens is the same wherever it stands."""
 
-    __slots__ = ("_node", "_scans", "_scope", "_ways")
+    __slots__ = ("_node", "_scans", "_scope")
     stage = "value"
 
     def __init__(self, node: ir.Node, scope: Scope) -> None:
+        super().__init__()
         self._node = node
         self._scope = scope
-        self._ways: list[States] | None = None
         self._scans: dict[Group, tuple[list[Part], Group | None]] = {}
 
     @override
-    def ways(self) -> Iterable[States]:
-        if self._ways is None:
-            self._ways = list(self._scope.ways(self._node))
-        return self._ways
+    def find_ways(self) -> Iterable[States]:
+        return self._scope.ways(self._node)
 
     @override
     def scan(self, group: Group, allowed: list[Part]) -> Group | None:

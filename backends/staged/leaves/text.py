@@ -23,7 +23,7 @@ from ..states import Step, WalkState
 from ..vocabulary import Bits, Group, Ids, Part, Vocabulary, ids_of, united
 from .alphabets import Alphabet
 from .automaton import PLENTY, Automaton
-from .places import TokenEnds, LeafPlace, Places
+from .places import LeafPlace, Places, TokenEnds
 
 # From some text of a language to an engine's mask after it. None if no engine can say.
 type Masker = Callable[[str], Bits | None]
