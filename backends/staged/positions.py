@@ -21,6 +21,7 @@ from .vocabulary import Group, Part, Vocabulary
 
 # Up to this many ids, setting their bits in each row is cheaper than a bitmask of their own.
 _MOST_PATCHED = 32
+_MOST_TRIES = 3000
 # The moves of every position that remembers none.
 NO_MOVES: dict[object, Position] = {}
 
@@ -166,10 +167,13 @@ class Graph:
 
     def read(self, start: Position, text: bytes, token: int | None) -> tuple[Position | None, int]:
         """The position after some text, and the flags of each state that the text has passed."""
-        found, passed = [], 0
+        found, passed, tries = [], 0, 0
         pending: list[tuple[States, Position, bytes]] = [((), start, text)]
         while pending:
             above, below, rest = pending.pop()
+            tries += rest is not text
+            if tries > _MOST_TRIES:
+                return self._read_bytes(start, text)
             if above:
                 state, above = above[0], above[1:]
                 passed |= state.flags
@@ -184,6 +188,16 @@ class Graph:
                 else:
                     found.append(self.stack(states + above, below))
         return found[0] if len(found) == 1 else self.either(found), passed
+
+    def _read_bytes(self, start: Position, text: bytes) -> tuple[Position | None, int]:
+        """In `[[[[`, nested unions multiply the readings. Here they are merged after each byte."""
+        position: Position | None = start
+        passed = 0
+        for index in range(len(text)):
+            if position:
+                position, flags = self.read(position, text[index : index + 1], None)
+                passed |= flags | (position.flags if position else 0)
+        return position, passed
 
     def scan(self, position: Position, group: Group) -> list[Part]:
         """The tokens of a group that a position allows."""

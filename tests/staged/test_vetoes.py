@@ -210,3 +210,18 @@ def test_nesting_has_no_limit_and_unions_do_not_multiply():
     branches = [members(["a"], a={"$ref": "#"}, **{key: INTEGER}) for key in "bcd"]
     schema = {"anyOf": [*branches, unique({"$ref": "#"}), {"type": "null"}]}
     assert admits_answer(schema, '{"a": [' * 600 + "null" + "]}" * 600)
+
+
+def test_unions_do_not_multiply_within_a_token_or_a_continued_text():
+    arrays = [{"type": "array", "items": {"$ref": "#"}, "maxItems": n} for n in range(1, 30)]
+    request = continued({"anyOf": arrays}, "[" * 100)
+    assert admits(request, turn(think=None, response="]" * 100))
+
+
+def test_the_values_of_shared_definitions_are_counted_once():
+    levels = {
+        f"d{n}": members(**{f"k{m}": {"$ref": f"#/$defs/d{n + 1}"} for m in range(150)})
+        for n in range(4)
+    }
+    schema = unique({"$ref": "#/$defs/d0"}) | {"$defs": levels | {"d4": BOOLEAN}}
+    assert admits_answer(schema, '[{}, {"k1": {}}]') and not admits_answer(schema, "[{}, {}]")

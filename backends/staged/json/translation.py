@@ -82,6 +82,7 @@ class Scope:
     def __init__(self, json: Json, unit: ir.Unit) -> None:
         self.json = json
         self._rules = dict(unit.rules)
+        self._varieties: dict[tuple[ir.Node, int], int] = {}
 
     def value(self, node: ir.Node) -> Value:
         """Equal nodes share one state, in whichever schema. No two schemas share a reference."""
@@ -143,6 +144,11 @@ class Scope:
 
     def variety(self, node: ir.Node, depth: int = _VARIETY_DEPTH) -> int:
         """At least how many values a node has, up to PLENTY."""
+        if (node, depth) not in self._varieties:
+            self._varieties[node, depth] = self._variety(node, depth)
+        return self._varieties[node, depth]
+
+    def _variety(self, node: ir.Node, depth: int) -> int:
         inner, leaves = partial(self.variety, depth=depth - 1), self.json.leaves
         found: float = 1
         match node:
