@@ -22,6 +22,8 @@ from .vocabulary import Group, Part, Vocabulary
 # Up to this many ids, setting their bits in each row is cheaper than a bitmask of their own.
 _MOST_PATCHED = 32
 _MOST_TRIES = 3000
+# One step puts no more states on the stack than this. Those further down were merged before.
+_MERGED_LEVELS = 5
 # The moves of every position that remembers none.
 NO_MOVES: dict[object, Position] = {}
 
@@ -117,23 +119,23 @@ class Graph:
             after = position.moves[run.tokens[0]] = Position(run.after[0], then, flags)
             position, run = after, run.after[0]
 
-    def either(self, positions: list[Position]) -> Position | None:
+    def either(self, positions: list[Position], levels: int = _MERGED_LEVELS) -> Position | None:
         """Readings with the same state on top share it, or nested unions would multiply them."""
         if len(positions) < 2:
             return positions[0] if positions else None
-        alike: dict[WalkState, list[Position]] = {}
+        alike: dict[WalkState, dict[Position, None]] = {}
         for position in positions:
             for reading in position.readings:
-                if reading is ENDED:
-                    return ENDED
-                alike.setdefault(reading.state, []).append(reading)
-        return self._union(
-            [same[0] if len(same) == 1 else self._joined(same) for same in alike.values()]
-        )
-
-    def _joined(self, readings: list[Position]) -> Position:
-        below = self._union([frame for reading in readings for frame in reading.then.readings])
-        return self.stack((readings[0].state,), below)
+                alike.setdefault(reading.state, {})[reading] = None
+        merged: list[Position] = []
+        for state, readings in alike.items():
+            if levels and len(readings) > 1:
+                below = self.either([reading.then for reading in readings], levels - 1)
+                assert below
+                merged.append(self.stack((state,), below))
+            else:
+                merged += readings
+        return self._union(merged)
 
     def _union(self, readings: list[Position]) -> Position:
         key = frozenset(readings)

@@ -32,15 +32,17 @@ EXAMPLES = {
 }
 
 
-def documented(name):
-    page = (ROOT / "docs" / name).read_text()
-    tables = re.findall(r"^\| code \|.*\n((?:\|.*\n)+)", page, re.MULTILINE)
-    cells = [row.split("|")[1] for table in tables for row in table.splitlines()]
-    return {code for cell in cells for code in re.findall(r"`(\w+)`", cell)}
+def documented():
+    """The problem codes in the reference's order, which has the parser's first."""
+    section = (ROOT / "docs/reference.md").read_text().split("## Problem codes")[1].split("##")[0]
+    cells = [row.split("|")[1] for row in section.splitlines() if row.startswith("|")]
+    return [code for cell in cells for code in re.findall(r"`(\w+)`", cell)]
 
 
 def test_each_of_the_validators_codes_can_be_had():
-    assert documented("validation.md") == {*EXAMPLES, "bad_declaration", "spelled_marker"}
+    codes = documented()
+    own = codes[codes.index("call_required") : codes.index("result_mismatch")]
+    assert {*own, "invalid_json"} == {*EXAMPLES, "spelled_marker"} and "bad_declaration" in codes
     for code, (output, request, options) in EXAMPLES.items():
         assert [p.code for p in validate(text(output), request, **options)] == [code]
     twice = render(WITH_TOOLS).text.replace('"name":"now"', '"name":"find"') + text(turn(FIND))
@@ -64,4 +66,4 @@ def test_damaged_outputs_have_documented_codes():
         ):
             seen.update(problem.code for problem in problems)
     assert len(seen) > 15
-    assert seen <= documented("validation.md") | documented("parsing.md")
+    assert seen <= set(documented())
