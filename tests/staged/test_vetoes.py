@@ -83,6 +83,9 @@ def test_no_key_comes_twice_or_passes_for_an_undeclared_one(text, is_valid):
         ({"type": "object"}, '{"the": 1, "the'),
         ({"type": "object"}, '{"name": 1, "'),
         ({"anyOf": [unique(STRING), {"type": "array", "maxItems": 2}]}, '["a", "a'),
+        (unique(STRING), '["", ",", "a'),
+        (unique(members(["a"], a=STRING)), '[{"a": ""}, {"a'),
+        (unique(members(["a"], a=STRING)), '[{"a": ""}, {"a":'),
         (unique(STRING), '["name", "a\\"", "'),
     ],
 )

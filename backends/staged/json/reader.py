@@ -71,7 +71,7 @@ class Reader:
         "deepest",
         "escape",
         "graph",
-        "has_short_key",
+        "has_short_word",
         "is_crowded",
         "is_exposed",
         "is_tight",
@@ -85,6 +85,7 @@ class Reader:
         "tag_quote",
         "taken",
         "trail",
+        "verdicts",
     )
 
     def __init__(self, graph: Graph, position: Position, tag_quote: int) -> None:
@@ -109,8 +110,10 @@ class Reader:
         # whether a single token could get stuck from outside; and whether the current item has
         # written a roomy scalar that is not novel.
         self.is_tight = self.is_crowded = self.is_exposed = False
-        # Whether one token can spell some earlier key with both its quotes.
-        self.has_short_key = False
+        # Whether one token can spell some earlier key or scalar from its start to its end.
+        self.has_short_word = False
+        # What the searches for a new key have found since the last key was added.
+        self.verdicts: dict[tuple[Position, Mode, bytes, bytes], bool] = {}
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))
@@ -120,7 +123,7 @@ class Reader:
         twin.taken, twin.deepest, twin.novel_to = self.taken, self.deepest, self.novel_to
         twin.roomy_to, twin.is_tight = self.roomy_to, self.is_tight
         twin.is_crowded, twin.is_exposed = self.is_crowded, self.is_exposed
-        twin.has_short_key = self.has_short_key
+        twin.has_short_word, twin.verdicts = self.has_short_word, self.verdicts
         return twin
 
     @property
@@ -170,14 +173,14 @@ class Reader:
             is_new, self.mode = self._end_key(), Mode.BEFORE_VALUE
             return is_new and self._move(self.graph.step(self.position, text, None))
         if mode is Mode.BARE and byte in DELIMITERS:
-            written = self._text()
+            written = self.text()
             value = _number(written) if written[-1:].isdigit() else written
             self._end_scalar(written, value)
             if not self._end_value(hash(value)):
                 return False
         is_closing = mode is Mode.STRING and byte == QUOTE and not self.escape
         if is_closing:
-            written = self._text()
+            written = self.text()
             self._end_scalar(written, written)
         if not self._move(self.graph.step(self.position, text, None)):
             return False
@@ -205,7 +208,7 @@ class Reader:
             self._open(is_object=byte == ord("{"))
         elif byte in b"]}":
             assert level.parent
-            self.level = level.parent
+            self.level, self.verdicts = level.parent, {}
             return self._end_value(_mixed(byte, level.digest))
         elif byte not in b": \t\r\n":
             self._begin(Mode.BARE)
@@ -213,7 +216,7 @@ class Reader:
         return True
 
     def _open(self, is_object: bool) -> None:
-        outer = self.level
+        outer, self.verdicts = self.level, {}
         is_unique = not is_object and bool(self.position.flags & INNERMOST_UNIQUE)
         rivalled_at = outer.depth if outer.is_unique and outer.seen else outer.rivalled_at
         is_compared = is_unique or outer.is_compared
@@ -253,7 +256,7 @@ class Reader:
             if self.known is None and self.mode is not Mode.BARE:
                 self.novel_to = level.depth
 
-    def _text(self) -> bytes:
+    def text(self) -> bytes:
         pieces, trail = [], self.trail
         while trail:
             piece, trail = trail
@@ -276,12 +279,13 @@ class Reader:
             is_novel = self._note(value)
             if written != value:
                 self.scalars = tries.with_word(self.scalars, written)
-            if self._is_roomy() and written not in self.graph.vocabulary.enclosed:
+            self.has_short_word |= written in self.graph.vocabulary.enclosed
+            if self._is_roomy():
                 self.roomy_to = self.level.depth
                 self.is_exposed |= not is_novel
 
     def _end_key(self) -> bool:
-        key, level, vocabulary = self._text(), self.level, self.graph.vocabulary
+        key, level, vocabulary = self.text(), self.level, self.graph.vocabulary
         if level.is_compared:
             self._note(key)
         seen, self.taken = level.seen, ()
@@ -291,11 +295,11 @@ class Reader:
             declaring = {end for end in ends if tries.has(end.members.shape.declared_keys, key)}
             if declaring and not self._drop(declaring.__contains__):
                 return False
-            seen = tries.with_word(seen, key)
+            seen, self.verdicts = tries.with_word(seen, key), {}
             is_tight = len(declaring) < len(ends) and self.trail and not self._is_roomy()
             self.is_tight |= bool(is_tight)
             self.is_crowded |= bool(is_tight and key[0] in vocabulary.after_comma)
-            self.has_short_key |= key in vocabulary.enclosed
+            self.has_short_word |= key in vocabulary.enclosed
         self.level = Level(*level[:6], seen, hash(key), level.digest)
         return True
 
@@ -331,7 +335,7 @@ class Reader:
         """The walk's position, in which a key that is taken needs at least one more character."""
         if self.escape or not any(tries.has(trie, b"") for trie in self.taken):
             return self.position
-        graph, key, readings = self.graph, self._text(), []
+        graph, key, readings = self.graph, self.text(), []
         is_seen = tries.has(self.level.seen, key)
         for reading in self.position.readings:
             if not isinstance(text := reading.state, InText):

@@ -24,7 +24,7 @@ _CLOSERS_FIRST = b'"]},'
 _TWO_KEYS = re.compile(rb':.*,\s*".*"', re.DOTALL)
 _UP_TO_QUOTE = re.compile(rb'((?:[^"\\]|\\.)+)"', re.DOTALL)
 _NO_BYTES = frozenset[int]()
-_ENCLOSES = re.compile(rb'".*"|\[.*,', re.DOTALL)
+_ENCLOSES = re.compile(rb'".*"|\[.*,|\d[]},\s]', re.DOTALL)
 _BLANKS = b" \t\r\n"
 _VALUE_AFTER_COMMA = re.compile(rb'(?=,\s*("[^"]*"|\[\]|\{\}|true|false|null|[-\d.]+(?=[,\]\s])))')
 
@@ -129,6 +129,14 @@ class Vetoes:
     def _can_finish(self, start: Reader) -> bool:
         if not self._may_be_stuck(start):
             return True
+        if start.level.is_compared:
+            return self._search(start)
+        key = start.position, start.mode, start.text() if start.taken else b"", start.escape
+        if key not in start.verdicts:
+            start.verdicts[key] = self._search(start)
+        return start.verdicts[key]
+
+    def _search(self, start: Reader) -> bool:
         pending, tried = [self._ways_on(start)], set()
         while pending:
             reader = next(pending[-1], None)
@@ -191,7 +199,7 @@ class Vetoes:
             return _listed(scanned) if is_any else [] if all(scanned) else self._enclosing, []
         twins = self._twin_items if start.level.is_compared else self._twin_keys
         suspects = [] if start.trail and start.trail[1] else twins.copy()
-        if start.has_short_key or start.position.flags & SHORT_KEY:
+        if start.has_short_word or start.position.flags & SHORT_KEY:
             suspects += self._enclosing
         if start.mode is Mode.ATTRIBUTE:
             suspects = [*vocabulary.ids.get(BYTES[self._tag_quote], ())] if is_tight else []
