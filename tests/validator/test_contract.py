@@ -49,6 +49,11 @@ CASES = {
     "loose object": (loose({"properties": {}}), turn(response="[]"), {}, "schema_violation"),
     "loose union": (loose({"anyOf": [STRING, INTEGER]}), turn(response="1"), {}, None),
     "required enum": called(members(["e"], e=OPTIONAL_ENUM), {"e": None}),
+    "required enum of booleans": called(
+        members(["e"], e={"type": ["boolean", "null"], "enum": [True]}),
+        {"e": None},
+        "schema_violation",
+    ),
     "omissible enum": called(members(e=OPTIONAL_ENUM), {"e": None}, "schema_violation"),
     "intersection": called(ZOD, {"x": {"a": 1, "b": 2, "c": 3}}),
     "part of it": called(ZOD, {"x": {"a": 1, "b": 2}}, "missing_required"),

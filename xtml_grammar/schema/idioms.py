@@ -30,6 +30,7 @@ def _admit_null(optional: list[Schema], schemas: list[Schema]) -> None:
     """`{"type": ["string", "null"], "enum": ["a"]}` admits null where it is a required member.
 
     OpenAI's strict mode requires every member, so SDKs write an optional one in this way.
+    Their enums are of strings. Any other is read by the letter, as Moonshot's own checks read it.
     """
     required = {
         schema.keywords["properties"].get(key)
@@ -38,7 +39,7 @@ def _admit_null(optional: list[Schema], schemas: list[Schema]) -> None:
         for key in schema.keywords.get("required", ())
     }
     for schema in optional:
-        if schema in required:
+        if schema in required and all(isinstance(value, str) for value in schema.keywords["enum"]):
             schema.keywords["enum"] = [*schema.keywords["enum"], None]
 
 
