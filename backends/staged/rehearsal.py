@@ -56,6 +56,8 @@ def rehearse(program: Program) -> None:
         start = program.graph.stack((Scope(syntax, unit).value(unit.body.value),), ENDED)
         _walk(program, start, json.dumps(value, ensure_ascii=False))
         _walk(program, start, json.dumps(value, separators=(",", ":")))
+    free = leaves.text(ir.ANY_STRING, leaves.raw)
+    _walk(program, program.graph.stack((free,), ENDED), f"é字😀{tags.format.markers.open[0]}.")
     for name, example in _FORMATS.items():
         raw = leaves.text(ir.JsonString(format_language(name), 0, None), leaves.raw)
         _walk(program, program.graph.stack((raw,), ENDED), example)
