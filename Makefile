@@ -42,7 +42,7 @@ package readme: $(UV)
 	.venv-uv/bin/python .ci/check_$@.py
 
 bench: .venv-dev/installed .venv-vllm/installed .venv-sglang/installed
-	$(call install,.venv-dev) glrmask
+	$(call install,.venv-dev) glrmask pip
 	$(DEV)/python -m benchmarks $(SECTIONS)
 
 $(UV):
