@@ -11,6 +11,7 @@ from xtml_grammar.compiler.envelope import BLANK_TEXT, SOME_TEXT
 from xtml_grammar.compiler.target import Context
 from xtml_grammar.limits import Budget, TooComplex
 from xtml_grammar.lowering.json.numbers import number_language
+from xtml_grammar.lowering.json.strings import LARGE_PATTERN, SMALL_EXPRESSION
 from xtml_grammar.regular.automaton import machine_of
 from xtml_grammar.regular.barring import holding
 from xtml_grammar.regular.measure import measure
@@ -24,14 +25,11 @@ from .alphabets import Alphabet
 from .grammars import CustomGrammar, EngineMasks
 from .text import InText, Leaf
 
-_LARGE_PATTERN = Loss("pattern", "needs too large an automaton", ADMITS, "too_many_states")
 _LONG_MINIMUM = Loss("minLength", "is too large beside the pattern", ADMITS, "too_many_states")
 _FREE = (ir.ANY_TEXT, SOME_TEXT.language, BLANK_TEXT.language)
 # A step may have to build a leaf's automaton, so it gets less work than a whole grammar's does.
 _AUTOMATON_STEPS = 40_000
 _LEAF_BYTES = 20_000
-# An expression with up to this many positions is followed without building its whole automaton.
-_SMALL_EXPRESSION = 1000
 # Some engines find all masks when they compile. With more positions, a step would wait too long.
 _QUICKLY_COMPILED = 40
 # With more states, any engine takes longer over a mask than following the tokens here does.
@@ -102,7 +100,7 @@ class Leaves:
                 )
                 break
             except TooComplex:
-                self.lose(string, _LARGE_PATTERN)
+                self.lose(string, LARGE_PATTERN)
                 parts = parts[:-1]
         try:
             return leaf.bounded(least, most)
@@ -125,7 +123,7 @@ class Leaves:
     def _followed(self, language: ir.Node, alphabet: Alphabet, is_bounded: bool) -> ir.Node:
         """The language in a form that has no dead end: as it is if it can be, else as a Machine."""
         facts, budget = measure(language), Budget(_AUTOMATON_STEPS)
-        if is_bounded or not facts or facts.size > _SMALL_EXPRESSION:
+        if is_bounded or not facts or facts.size > SMALL_EXPRESSION:
             language = machine_of(language, budget)
         markers = tuple(self.context.format.markers)
         if alphabet.markers and not alphabet.is_sequel and _may_force(language, markers):

@@ -107,7 +107,7 @@ class InGrammar(WalkState):
     rollback or a fork, it is copied from the last state that has `kept` one, and led here again.
     """
 
-    __slots__ = ("_held", "_mask", "free", "grammar", "kept", "parent", "token")
+    __slots__ = ("_held", "free", "grammar", "kept", "parent", "token")
     flags = PRIVATE
 
     def __init__(

@@ -20,9 +20,9 @@ from xtml_grammar.relaxation import ADMITS, BLOCKS, Loss
 from xtml_grammar.schema.shapes import lower_limit
 
 # An expression with up to this many positions needs no automaton to be known as harmless.
-_SMALL_EXPRESSION = 1000
+SMALL_EXPRESSION = 1000
 _SHORT_RUN = 8
-_LARGE_PATTERN = Loss("pattern", "needs too large an automaton", ADMITS, "too_many_states")
+LARGE_PATTERN = Loss("pattern", "needs too large an automaton", ADMITS, "too_many_states")
 
 
 def fitted(
@@ -40,7 +40,7 @@ def fitted(
             return (simple if _has_text(simple, markers, budget, losses) else None), losses
         except TooComplex:
             budget.raise_if_exhausted()
-            losses.append(_LARGE_PATTERN)
+            losses.append(LARGE_PATTERN)
             parts = parts[:-1]
 
 
@@ -73,7 +73,7 @@ def lower_string(
                 machine_of(simple.language, budget)
             return ir.Text(simple.language, simple.least, simple.most, encoding), losses
         except TooComplex:
-            losses.append(_LARGE_PATTERN)
+            losses.append(LARGE_PATTERN)
             parts = parts[:-1]
 
 
@@ -137,7 +137,7 @@ def _examples(language: ir.Node, budget: Budget) -> Iterator[str]:
         return
     size = sum(found.size for found in facts)
     crosses_loops = len(parts) > 1 and any(found.longest == math.inf for found in facts)
-    if size <= _SMALL_EXPRESSION and not crosses_loops:
+    if size <= SMALL_EXPRESSION and not crosses_loops:
         budget.spend(size // 4)
         for part in reversed(parts):
             example = shortest_example(part)
